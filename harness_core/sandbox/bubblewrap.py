@@ -66,7 +66,8 @@ def seen_inside(bounds: Bounds) -> Bounds:
 
     They are not `own_write`, since Landlock's rule for one would reach the person's folders that are mounted below it.
     """
-    return bounds._replace(write=(*bounds.write, "/dev/shm", *(() if _has_real_tmp(bounds) else ["/tmp"])))
+    scratch = ("/dev/shm",) if _has_real_tmp(bounds) else ("/dev/shm", "/tmp")
+    return bounds._replace(write=(*bounds.write, *scratch), scratch=scratch)
 
 
 def masked(bounds: Bounds, *, supervised: bool) -> dict[str, tuple[int, int]]:

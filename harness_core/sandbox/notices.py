@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from harness_core.worker.confine.notices import GO_ON, MAX_MESSAGE
 
-type Answer = Callable[[bytes, bytes], bytes | None]
-"""Is given a notice's path and source. It may name a path at and below which it needs no more notices."""
+type Answer = Callable[[bytes, bytes, bytes], bytes | None]
+"""Is given a notice's path, source and mark. It may name a path at and below which it needs no more notices."""
 type Subscribe = Callable[[Answer], None]
 """Has each of a sandbox's writes given to an `Answer`, in place of the one before."""
 

@@ -277,13 +277,15 @@ def test_a_write_reaches_a_files_other_names_only_if_all_of_them_may_be_written(
     (cached := box.outside / "cached").write_text("old\n")
     cached.chmod(0o750)
     (box.work / "node_modules").mkdir()
-    for name in ("node_modules/a", "b", "c", "d", "e"):
+    for name in ("node_modules/a", "b", "c", "d", "e", "f", "g"):
         (box.work / name).hardlink_to(cached)
     steps = "echo new >> node_modules/a; echo new > b; perl -e 'truncate \"c\", 1'; ln d twin; echo new >> twin"
     steps += "; ln d $TMPDIR/d 2>/dev/null; echo new >> $TMPDIR/d; mv e $TMPDIR; echo new >> $TMPDIR/e"
-    steps += "; ln b own; echo more >> own; cat node_modules/a b c; stat -c %a b"
-    assert box(steps) == "old\nnew\nnew\nmore\no750\n"
-    assert cached.read_text() == "old\n"
+    steps += "; chmod 777 f; perl -e 'open F, q(g); chmod 0777, *F; chmod 0700, *F'"
+    steps += "; ln b own; echo more >> own; cat node_modules/a b c; stat -c %a b f"
+    steps += "; ln own node_modules/own; echo shared > own; cat node_modules/own"
+    assert box(steps) == "old\nnew\nnew\nmore\no750\n777\nshared\n"
+    assert cached.read_text() == "old\n" and cached.stat().st_mode & 0o777 == 0o750
 
 
 def test_a_files_names_are_counted_as_they_are_at_each_write(box):
@@ -293,10 +295,13 @@ def test_a_files_names_are_counted_as_they_are_at_each_write(box):
     assert box("echo 4 >> a; cat a") == "1\n2\n3\n4\n" and cached.read_text() == "1\n2\n3\n"
 
 
-@pytest.mark.parametrize("box", ["Landlock"], indirect=True)
-def test_a_folder_is_copied_to_the_temporary_folder_only_if_it_holds_a_hard_link(box):
+@pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
+def test_a_folder_moves_whole_to_a_temporary_folder_and_takes_no_hard_link_there(box):
     (cached := box.outside / "cached").write_text("old\n")
     (box.work / "a/b").mkdir(parents=True)
     (box.work / "a/b/c").hardlink_to(cached)
-    assert box("git init -q new && mv a new $TMPDIR && echo new >> $TMPDIR/a/b/c && ls -A") == ""
+    other = "/tmp" if box.back_end == "bubblewrap" else "$TMPDIR"
+    steps = f"for r in a new other; do git init -q $r; done; mv a new $TMPDIR; mv other {other}"
+    assert box(f"{steps}; echo new >> $TMPDIR/a/b/c; ls -A") == ""
     assert cached.read_text() == "old\n"
+    assert "Permission denied" in box(f"mv {other}/other .") and not os.listdir(box.work)

@@ -1,21 +1,26 @@
 """Copies of files that no scan covers, each made just before the sandbox lets it be changed.
 
 Those are ignored files, files outside a repository, and all that background jobs write. What stays untouched, such as
-most files of secrets, is never copied.
+most files of secrets, is never copied. A file that is too large to copy, or one too many, is itself kept by a hard link
+when it is deleted, replaced or emptied.
 """
 
 import os
 import stat
 from collections import Counter
-from functools import cache
+from functools import cache, cached_property
+from typing import Literal
 
 from harness_core.features.checkpoints.restoring import NetChanges
 from harness_core.features.checkpoints.store import (
     MAX_FILE,
     UNKNOWN,
+    CheckpointStore,
     FileCheckpoint,
     PathChange,
+    PathState,
     Step,
+    has_writer,
     read_entry,
     shown,
     status_of,
@@ -23,29 +28,40 @@ from harness_core.features.checkpoints.store import (
 from harness_core.worker.confine.notices import enclosing
 
 MAX_FILES = 1000
-"""From one ignored folder, in a turn."""
+"""That are copied from one ignored folder, in a turn."""
+MAX_PATHS = 100_000
+"""That are followed there."""
 _SHARES = 4
 """A turn has room for so many full folders, so that `node_modules` cannot take the place of `.env`."""
 _REMADE = b"/__pycache__", b"/.git", b"/node_modules"
 _REMADE_IF_HOLDING = b"/CACHEDIR.TAG", b"/pyvenv.cfg"
 _TOO_LARGE = "Some files in {} have no copy, since the turn's changes there were too large."
 
+type Fate = Literal["changed", "renamed", "discarded"]
+"""What a write does to the content that is at a path. A link counts as a rename."""
+
 
 class Backups:
-    """The copies that one turn makes, within `room` bytes.
+    """The copies that one turn makes, within a quarter of the store's limit.
 
     A path's `place` is the outermost ignored path that holds it. All that has one place shares one limit.
     """
 
-    def __init__(self, checkpoint: FileCheckpoint, room: int, cwd: str) -> None:
+    def __init__(self, store: CheckpointStore, checkpoint: FileCheckpoint, cwd: str) -> None:
+        self._store = store
         self._checkpoint = checkpoint
-        self._room = room
+        self._room = store.limit // 4
         self._cwd = cwd
         self._used = Counter[bytes]()
         self._total = 0
+        self._paths = Counter[bytes]()
+        self._linked = 0
+        self._renamed: set[str] = set()
+        """The unread contents that have left their paths, and live on under other names."""
         self._full: set[bytes] = set()
-        """The places that have reached their limit."""
-        self._kept: set[bytes] = set()
+        """The places that have more than `MAX_PATHS`."""
+        self._kept: dict[bytes, bool] = {}
+        """The paths that were recorded, each with whether it was copied."""
         self._made: set[bytes] = set()
         """What this turn's commands have made, which needs no copy."""
         self._added: list[bytes] = []
@@ -54,7 +70,9 @@ class Backups:
         """The paths that are being changed, each with its place."""
         self._is_cache = cache(_is_cache)
 
-    def keep(self, path: bytes, place: bytes, *, is_moved: bool = False, is_plain: bool = False) -> bytes | None:
+    def keep(
+        self, path: bytes, place: bytes, fate: Fate, *, is_moved: bool = False, is_plain: bool = False
+    ) -> bytes | None:
         """Prepare for a write. The result is a path at and below which no write needs a copy, if there is one.
 
         A new path is left alone, unless it `is_plain`, and so neither ignored nor outside the repository.
@@ -71,14 +89,37 @@ class Backups:
             self._made.add(path)
             self._added.append(path)
             return path
-        if path not in self._unsettled and self._has_room(path, place, status):
-            self._unsettled[path] = place
-            before = read_entry(path, self._checkpoint)
-            dated = None if is_plain else status.st_mtime_ns if status else 0
-            self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
+        if path not in self._unsettled and not self._record(path, place, status, is_plain):
+            return place
+        if not (is_copied := self._kept[path]):
+            self.keep_uncopied(path, fate)
         for name in os.listdir(path) if is_moved and is_folder else ():
-            self.keep(path + b"/" + name, place, is_moved=True, is_plain=is_plain)
-        return path if status and stat.S_ISREG(status.st_mode) and not is_plain else None
+            self.keep(path + b"/" + name, place, fate, is_moved=True, is_plain=is_plain)
+        return path if status and stat.S_ISREG(status.st_mode) and is_copied and not is_plain else None
+
+    def keep_uncopied(self, path: bytes, fate: Fate) -> None:
+        """Link a file that is about to lose its last name, or its content.
+
+        No sooner, since a link would part it from the programs that have it open, and `gzip` would refuse it.
+        """
+        if fate == "changed" or not (status := status_of(path)) or not stat.S_ISREG(status.st_mode):
+            return
+        state = PathState.by_status(status)
+        if fate == "renamed" or status.st_nlink > 1:
+            self._renamed |= set() if self._checkpoint.has(state.content) else {state.content}
+            return
+        self._renamed.discard(state.content)
+        if self._linked + status.st_size <= self._linked_room:
+            may_copy = self._checkpoint.added + status.st_size <= self._room
+            may_link = os.access(os.path.dirname(path), os.W_OK) and not has_writer(path)  # a new file takes the name
+            if self._checkpoint.link(path, state, may_link=may_link, may_copy=may_copy):
+                self._linked += status.st_size
+
+    def follow_renamed(self, path: bytes, fate: Fate) -> bool:
+        """Keep a renamed file that has no copy, if this write discards it. True while any is yet to be followed."""
+        if self._renamed and (status := status_of(path)) and PathState.by_status(status).content in self._renamed:
+            self.keep_uncopied(path, fate)
+        return bool(self._renamed)
 
     def begin(self) -> None:
         """A command starts. What jobs have made of their files stays unknown."""
@@ -99,24 +140,40 @@ class Backups:
 
     def trim(self) -> None:
         """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
-        if self._kept:
+        if self._kept or self._linked:
             history = NetChanges([self._checkpoint])
             changes = (change for changes in history.by_path.values() for change in changes)
             wanted = {self._checkpoint.journal.path.name, *(one.content for each in changes for one in each.entries)}
             for name in history.holders.keys() - wanted:
                 os.unlink(self._checkpoint.folder / name)
 
-    def _has_room(self, path: bytes, place: bytes, status: os.stat_result | None) -> bool:
-        if path not in self._kept:
-            size = status.st_size if status and status.st_size <= MAX_FILE else 0
-            cost = max(size, self._room // _SHARES // MAX_FILES)
-            if self._total + cost > self._room or self._used[place] + cost > self._room // _SHARES:
-                self._full.add(place)
-                self._checkpoint.journal.append([Step(1, gap=_TOO_LARGE.format(shown(place, self._cwd)))])
-                return False
-            self._kept.add(path)
-            self._used[place] += cost
-            self._total += cost
+    @cached_property
+    def _linked_room(self) -> int:
+        return self._store.linked_limit
+
+    def _record(self, path: bytes, place: bytes, status: os.stat_result | None, is_plain: bool) -> bool:
+        """Write down what is at a path, with a copy if there is room. False if its place has too many."""
+        self._paths[place] += 1
+        if self._paths[place] > MAX_PATHS:
+            self._full.add(place)
+            self._checkpoint.journal.append([Step(1, gap=_TOO_LARGE.format(shown(place, self._cwd)))])
+            return False
+        is_file = status and stat.S_ISREG(status.st_mode)
+        if status and is_file and not (self._kept.get(path) or self._take_room(place, status.st_size)):
+            before: PathState | None = PathState.by_status(status)
+        else:
+            before = read_entry(path, self._checkpoint)
+        self._unsettled[path], self._kept[path] = place, not (before and before.is_unread)
+        dated = None if is_plain else status.st_mtime_ns if status else 0
+        self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
+        return True
+
+    def _take_room(self, place: bytes, size: int) -> bool:
+        cost = max(size, self._room // _SHARES // MAX_FILES)
+        if size > MAX_FILE or self._total + cost > self._room or self._used[place] + cost > self._room // _SHARES:
+            return False
+        self._used[place] += cost
+        self._total += cost
         return True
 
     def _remade(self, path: bytes, place: bytes, is_folder: bool) -> bytes | None:

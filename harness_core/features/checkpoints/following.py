@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness_core.errors import HarnessError, StorageError
+from harness_core.features.checkpoints.backups import Fate
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import status_of
 from harness_core.sandbox.git import git_records
@@ -42,10 +43,11 @@ class Classified(NamedTuple):
 
 
 class Write(NamedTuple):
-    """A path that is about to change. If it `is_moved`, all below it goes with it."""
+    """A path that is about to change. If it `is_moved`, it is a folder, and all below it goes with it."""
 
     path: bytes
     classified: Classified
+    fate: Fate
     is_moved: bool
     by_job: bool
 
@@ -143,22 +145,26 @@ class Follower:
         with self._answering:
             self._has_ended = True
 
-    def answer(self, path: bytes, source: bytes) -> bytes | None:
+    def answer(self, path: bytes, source: bytes, mark: bytes) -> bytes | None:
         """Prepare for one write. The result is a path at and below which no notices are needed, if there is one."""
         with self._answering:
             try:
-                return self._answer(path, source)
+                return self._answer(path, source, "discarded" if mark else "changed")
             except HarnessError, OSError:  # a scan will meet the same trouble, and record it
                 self.is_complete = False
                 if not self._has_ended:
                     self._prepare(None)
                 return None
 
-    def _answer(self, path: bytes, source: bytes) -> bytes | None:
+    def _answer(self, path: bytes, source: bytes, fate: Fate) -> bytes | None:
         statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
         is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
-        is_moved = is_folder and bool(source)
-        writes = [Write(one, self._classifier.of(one, is_folder), is_moved, self._has_ended) for one in statuses]
+        writes: list[Write] = []
+        for one in statuses:
+            writes.append(
+                Write(one, self._classifier.of(one, is_folder), fate, is_folder and bool(source), self._has_ended)
+            )
+            fate = "discarded" if writes[0].classified.kind == "outside" else "renamed"  # a temporary folder will go
         if not self._has_ended:
             self._note(writes, statuses)
         answers = [

@@ -105,7 +105,7 @@ class Recorder:
         self._followed: object = None
         """The call whose command that is."""
         self._checkout = following.Checkout(folders, map(bytes, roots))
-        self._backups = Backups(self._checkpoint, store.limit // 4, self._cwd)
+        self._backups = Backups(store, self._checkpoint, self._cwd)
         self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
         self._tree: WorkTree | None = None
@@ -129,7 +129,9 @@ class Recorder:
             if isinstance(path, str):
                 with suppress(ToolError):  # the tool refuses it too
                     named = Path(resolve(path, self._cwd))
-                    self._files[bytes(named)] = read_entry(bytes(named), self._checkpoint)
+                    self._files[bytes(named)] = before = read_entry(bytes(named), self._checkpoint)
+                    if before and before.is_unread:
+                        self._backups.keep_uncopied(bytes(named), "discarded")
                     self._files |= {bytes(folder): None for folder in named.parents if not os.path.lexists(folder)}
             if reach != "its path":
                 if not self._checkout.top:
@@ -160,20 +162,12 @@ class Recorder:
         self._check()
 
     def back_up(self, write: following.Write) -> bytes | None:
-        """Copy what a write would take, and no scan would see. A job's may come after the turn has ended."""
-        path, (kind, place), is_moved, by_job = write
-        is_plain = kind in ("plain", "complex")
+        """Keep what a write would take, and no scan has copied. A job's may come after the turn has ended."""
         with self._guarded():
-            if self._tree and self._is_watching and kind != "loose":  # it goes by the ignore rules that it first saw
-                for ignored, outermost in self._tree.ignored_at(path, below=is_moved).items():
-                    unwanted = self._backups.keep(ignored, outermost, is_moved=is_moved)
-                    if ignored == path:
-                        return None if is_plain else unwanted
-                if (is_plain or self._tree.has(path)) and not (by_job and self._follower):
-                    return None
-            if (by_job or not is_plain) and self._checkpoint.journal.path.exists():
-                self._has_grown |= by_job
-                return self._backups.keep(path, place, is_moved=is_moved, is_plain=is_plain)
+            if self._checkpoint.journal.path.exists():
+                self._has_grown |= write.by_job
+                unwanted = self._back_up(write)
+                return None if self._backups.follow_renamed(write.path, write.fate) else unwanted
         return None
 
     def end(self, call: object) -> None:
@@ -239,6 +233,22 @@ class Recorder:
     def _is_watching(self) -> bool:
         """Whether a running call may change more than the file that it names."""
         return any(reach != "its path" for reach in self._calls.values())
+
+    def _back_up(self, write: following.Write) -> bytes | None:
+        path, (kind, place), fate, is_moved, by_job = write
+        is_plain, backups = kind in ("plain", "complex"), self._backups
+        if self._tree and self._is_watching and kind != "loose":  # it goes by the ignore rules that it first saw
+            for ignored, outermost in self._tree.ignored_at(path, below=is_moved).items():
+                unwanted = backups.keep(ignored, outermost, fate, is_moved=is_moved)
+                if ignored == path:
+                    return None if is_plain else unwanted
+            if (is_plain or self._tree.has(path)) and not (by_job and self._follower):
+                for uncopied in self._tree.uncopied(path, below=is_moved) if fate != "changed" else ():
+                    backups.keep_uncopied(uncopied, fate)
+                return None
+        if by_job or not is_plain:
+            return backups.keep(path, place, fate, is_moved=is_moved, is_plain=is_plain)
+        return None
 
     def _prepare(self, paths: list[bytes] | None) -> None:
         """Copy what a command is waiting to write. An interrupt is ignored, since the write would go unrecorded."""

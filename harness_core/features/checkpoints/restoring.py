@@ -14,11 +14,13 @@ from harness_core.features.checkpoints.store import (
     FileCheckpoint,
     PathChange,
     PathState,
+    fits,
     has_writer,
     read_entry,
     status_of,
 )
 from harness_core.host.guarded_files import parent_of
+from harness_core.worker.confine.notices import enclosing
 
 _TEMPORARY = ".harness-rewind.tmp"
 """One name, so that finishing a rewind that was killed leaves none behind."""
@@ -31,6 +33,7 @@ class NetChanges:
         self.by_path: dict[bytes, list[PathChange]] = {}
         """For each path, the agent's net changes. Between one and the next, someone else changed it."""
         self.ignored: set[bytes] = set()
+        self._uncopied: set[bytes] = set()
         self.gaps: list[str] = []
         self.holders: dict[str, FileCheckpoint] = {}
         """Where each content is. Of two copies it is the longer, since a kill or a full disk may leave one short."""
@@ -38,8 +41,11 @@ class NetChanges:
             for name in checkpoint.names():
                 if name not in self.holders or checkpoint.length(name) >= self.holders[name].length(name):
                     self.holders[name] = checkpoint
-            for step in checkpoint.journal.read():
-                self.ignored.update(step.ignored)
+            steps = checkpoint.journal.read()
+            self.ignored |= (ignored := {path for step in steps for path in step.ignored})
+            backups = (change.path for step in steps for change in step.changes if change.is_backup)
+            self._uncopied |= ignored - {enclosing(path, ignored) for path in backups}
+            for step in steps:
                 if step.gap and step.gap not in self.gaps:
                     self.gaps.append(step.gap)
                 for change in step.changes:
@@ -49,8 +55,9 @@ class NetChanges:
         return entry is None or entry.is_folder or entry.content in self.holders
 
     def content(self, entry: PathState) -> bytes | None:
+        """None for a linked file too, which may be of any size."""
         with suppress(KeyError, StorageError):  # another process may have made room meanwhile
-            return self.holders[entry.content].get(entry.content)
+            return None if entry.is_unread else b"".join(self.holders[entry.content].read(entry.content))
         return None
 
     def place_of(self, path: bytes) -> bytes:
@@ -58,8 +65,8 @@ class NetChanges:
         return next(filter(self.ignored.__contains__, accumulate(path.split(b"/"), lambda a, b: a + b"/" + b)), path)
 
     def uncopied(self) -> set[bytes]:
-        """The outermost of the `ignored` that no change stands for."""
-        return set(map(self.place_of, self.ignored - self.by_path.keys()))
+        """The outermost of the `ignored` that no change or backup stands for."""
+        return set(map(self.place_of, self._uncopied - self.by_path.keys()))
 
     def _add(self, change: PathChange) -> None:
         segments = self.by_path.pop(change.path, [])
@@ -92,13 +99,19 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     """With `overwrite`, a file that both have changed goes back too. What only the person has made never goes."""
     changes: dict[bytes, PathChange] = {}
     conflicts, unrecoverable = [], []
+    lost = {
+        first.before.content
+        for first, *_ in history.by_path.values()
+        if first.before and not history.holds(first.before)
+    }
     for path, (first, *others) in history.by_path.items():
-        if (now := read_entry(path)) == first.before:
+        if _is_at(path, now := read_entry(path), first.before):
             continue
-        if not history.holds(first.before) or (now and now.is_unread):
+        is_only_copy = now and now.is_unread and (now.content in lost or not stat.S_ISREG(now.mode))
+        if (is_only_copy or not history.holds(first.before)) and not PathChange(path, now, first.before).keeps_content:
             unrecoverable.append(path)
             continue
-        if is_shared := bool(others) or first.unsure or (now != first.after and not _has_status(path, first.after)):
+        if is_shared := bool(others) or first.unsure or not _is_at(path, now, first.after):
             conflicts.append(path)
         if overwrite or not is_shared:
             changes[path] = PathChange(path, now, first.before, dated=first.dated)
@@ -119,10 +132,10 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     return Plan(ordered, sorted(set(conflicts) - soft), sorted(soft - changes.keys()), sorted(unrecoverable))
 
 
-def _has_status(path: bytes, state: PathState | None) -> bool:
-    """Whether a file that a scan had no room to read is still as the scan found it."""
-    now = status_of(path)
-    return now is not None and state == PathState.unread(now.st_mode, now.st_ino, now.st_size, now.st_mtime_ns)
+def _is_at(path: bytes, now: PathState | None, state: PathState | None) -> bool:
+    """Whether a path, which was just read as `now`, is in a state that may be known only by its status."""
+    status = status_of(path) if now and now.mode and state and state.is_unread else None
+    return now == state or bool(state and status and status.st_mode == state.mode and fits(state.content, status))
 
 
 def _held_back(history: NetChanges, changes: dict[bytes, PathChange], staying: Collection[bytes]) -> list[bytes]:
@@ -171,7 +184,7 @@ def apply(changes: Sequence[PathChange], contents: FileCheckpoint) -> list[bytes
         is_half_done = (now is None and _changes_kind(change)) or (_is_folder(now) and _is_folder(change.after))
         if now == change.before or is_half_done:
             todo.append(change.replace(before=now))
-        elif now != change.after:
+        elif not _is_at(change.path, now, change.after):
             left.append(change.path)
 
     def each(
@@ -203,27 +216,29 @@ def _remove(folder: int, name: str, change: PathChange) -> None:
 def _put(contents: FileCheckpoint, folder: int, name: str, change: PathChange) -> None:
     entry = change.after
     assert entry
+    if change.keeps_content and not entry.is_folder:
+        _set_mode(folder, name, change)
+        return
     owner = os.lstat(name, dir_fd=folder) if change.before and not _changes_kind(change) else os.fstat(folder)
     if entry.is_folder:
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=folder)
             _give(folder, name, owner)
         return
-    content = contents.get(entry.content)
     with suppress(FileNotFoundError):
         os.unlink(_TEMPORARY, dir_fd=folder)
     try:
         if stat.S_ISLNK(entry.mode):
-            os.symlink(content, _TEMPORARY, dir_fd=folder)
+            os.symlink(b"".join(contents.read(entry.content)), _TEMPORARY, dir_fd=folder)
             _give(folder, _TEMPORARY, owner)
         else:
             with open(os.open(_TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
-                file.write(content)
+                file.writelines(contents.read(entry.content))
                 file.flush()  # a later write, or a new owner, would clear the setuid bit
                 _give(folder, _TEMPORARY, owner)
                 os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
-                if change.dated:
-                    os.utime(file.fileno(), ns=(change.dated, change.dated))
+                if dated := os.stat(contents.folder / entry.content).st_mtime_ns if entry.is_unread else change.dated:
+                    os.utime(file.fileno(), ns=(dated, dated))
         os.replace(_TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         with suppress(FileNotFoundError):
@@ -238,11 +253,8 @@ def _give(folder: int, name: str, owner: os.stat_result) -> None:
 
 def _set_mode(folder: int, name: str, change: PathChange) -> None:
     assert change.after
-    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-    try:
-        os.fchmod(descriptor, stat.S_IMODE(change.after.mode))
-    finally:
-        os.close(descriptor)
+    with suppress(ValueError, NotImplementedError):  # how Python reports that it has become a link
+        os.chmod(name, stat.S_IMODE(change.after.mode), dir_fd=folder, follow_symlinks=False)
 
 
 def _is_folder(entry: PathState | None) -> bool:

@@ -210,7 +210,7 @@ class Rewinder:
         cwd, turns = session.cwd, list(filter(self._is_turn, turns))
 
         def read(path: bytes, entry: PathState) -> bytes | None:
-            if not history.holds(entry):  # so it is what the person has there now
+            if not (history.holds(entry) or entry.is_unread):  # so it is what the person has there now
                 with suppress(OSError):
                     return os.readlink(path) if os.path.islink(path) else Path(os.fsdecode(path)).read_bytes()
             return history.content(entry)
@@ -230,18 +230,23 @@ class Rewinder:
         timeline, checkpoint = self._timelines.of(session.id), self._store.checkpoint(session.id, pending.rewind.id)
         with storing(checkpoint.folder):
             checkpoint.folder.mkdir(parents=True)
+        changes, left = [], []
         for change in plan.changes:
-            if read_entry(change.path, checkpoint) != change.before:
+            if (now := read_entry(change.path, checkpoint)) != change.before:
                 raise Conflict(f"{shown(change.path, session.cwd)} has just changed, so nothing was rewound.")
-            if change.after and change.after.content:
-                checkpoint.share(history.holders[change.after.content], change.after.content)
-        checkpoint.journal.append([Step(1, plan.changes)])
+            if now and now.is_unread and not (change.keeps_content or checkpoint.link(change.path, now)):
+                left.append(change.path)
+                continue
+            changes.append(change)
+            if change.after and (holder := history.holders.get(change.after.content)):
+                checkpoint.share(holder, change.after.content)
+        checkpoint.journal.append([Step(1, changes)])
         if pending.talk and not pending.rewind.undoes:
             parts = list(self._parts(session.id, pending.rewind.turns).values())
-            now = _Conversation(timeline.messages(), parts, session.last_run_id, session.context_tokens)
-            save(_set_aside(timeline, pending.rewind), now)
+            talk = _Conversation(timeline.messages(), parts, session.last_run_id, session.context_tokens)
+            save(_set_aside(timeline, pending.rewind), talk)
         save(self._pending(session.id), pending)
-        if left := self._finish(session.id, pending):
+        if left := [*left, *self._finish(session.id, pending)]:
             result.not_covered.insert(0, f"These could not be changed: {listed(left, session.cwd)}.")
         return result
 

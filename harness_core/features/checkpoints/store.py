@@ -8,11 +8,11 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from blake3 import blake3
 
@@ -30,9 +30,12 @@ MAX_FILE = 32 << 20
 MAX_COPIED = 256 << 20
 """Bytes that are copied at one time: by a scan, or when a command ends."""
 MAX_CHECKPOINTS = 2000
+_LINKED_SHARE = 10
+"""Linked files may fill so many times the limit on copies. They take no new space, and only put off freeing it."""
 CACHE = "_cache"
 """Among a session's checkpoints, the folder of the copies that its scans keep from turn to turn."""
 _NAMED = 20
+_PLAINLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class PathState(Frozen, frozen=True):
@@ -43,8 +46,12 @@ class PathState(Frozen, frozen=True):
 
     @classmethod
     def unread(cls, mode: int, inode: int, size: int, modified: int) -> PathState:
-        """A file that is known only by its status, so that a change shows but cannot be undone."""
+        """A file that is known only by its status. A change to it can be undone only if the file itself was kept."""
         return cls(mode, f"?{inode}-{size}-{modified}")
+
+    @classmethod
+    def by_status(cls, status: os.stat_result) -> PathState:
+        return cls.unread(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns)
 
     @property
     def is_folder(self) -> bool:
@@ -79,6 +86,12 @@ class PathChange(Frozen, frozen=True, omit_defaults=True):
         return self.dated is not None or self.after == UNKNOWN
 
     @property
+    def keeps_content(self) -> bool:
+        """Whether only the permissions differ."""
+        before, after = self.before, self.after
+        return bool(before and after and before.content == after.content and not stat.S_IFMT(before.mode ^ after.mode))
+
+    @property
     def entries(self) -> list[PathState]:
         return [entry for entry in (self.before, self.after) if entry]
 
@@ -93,7 +106,7 @@ class Step(Frozen, frozen=True, omit_defaults=True):
 
 
 class Contents:
-    """A folder of files' contents, each named by its hash.
+    """A folder of files' contents, each named by its hash, or as `PathState.unread` names it.
 
     A kill or a power cut may leave one short. It is then refused when it is read, and mended when it is added again.
     """
@@ -117,20 +130,39 @@ class Contents:
         """Of a content's copy, or -1 if there is none."""
         return found.st_size if (found := status_of(f"{self.folder}/{name}")) else -1
 
-    def get(self, name: str) -> bytes:
-        with storing(path := self.folder / name):
-            content = path.read_bytes()
-        if _hash(content) != name:
-            raise StorageError(f"{path} is damaged.")
-        return content
+    def link(self, path: bytes, state: PathState, *, may_link: bool = True, may_copy: bool = True) -> bool:
+        """Keep an unread file itself, by a hard link. Where there can be none, as across file systems, copy it."""
+        with suppress(OSError), parent_of(os.fsdecode(path)) as (folder, name):
+            if self.has(state.content):
+                return True
+            if may_link:
+                with suppress(OSError):
+                    os.link(name, f"{self.folder}/{state.content}", src_dir_fd=folder, follow_symlinks=False)
+                    return True
+            if may_copy:
+                with open(os.open(name, _PLAINLY, dir_fd=folder), "rb") as file:
+                    self._copy(file, state.content)
+                return True
+        return False
+
+    def read(self, name: str) -> Iterator[bytes]:
+        """A content in pieces. A linked file may have been written since, by a program that had it open."""
+        with storing(path := self.folder / name), open(os.open(path, _PLAINLY), "rb") as file:
+            if name.startswith("?") and fits(name, os.fstat(file.fileno())):
+                yield from _pieces(file)
+            elif not name.startswith("?") and _hash(content := file.read()) == name:
+                yield content
+            else:
+                raise StorageError(f"{path} is damaged.")
 
     def share(self, other: Contents, name: str) -> None:
         """Take a content from another folder, if that has it, without a second copy where there are hard links."""
         if other.length(name) > self.length(name):
             try:
-                os.link(other.folder / name, self.folder / name)
+                os.link(other.folder / name, self.folder / name, follow_symlinks=False)
             except OSError:
-                self.add(other.get(name))
+                with storing(path := other.folder / name), open(os.open(path, _PLAINLY), "rb") as file:
+                    self._copy(file, name)
 
     def names(self) -> list[str]:
         """There are none if another process has just deleted the folder."""
@@ -138,8 +170,25 @@ class Contents:
             return os.listdir(self.folder)
         return []
 
-    def size(self) -> int:
-        return sum(os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(self.folder) for name in names)
+    def sizes(self) -> tuple[int, int]:
+        """The bytes that are copied, and those that are linked."""
+        sizes = [0, 0]
+        for top, _, names in os.walk(self.folder):
+            for name in names:
+                sizes[name.startswith("?")] += os.lstat(f"{top}/{name}").st_size
+        return sizes[0], sizes[1]
+
+    def _copy(self, file: BinaryIO, name: str) -> None:
+        status, path = os.fstat(file.fileno()), Path(self.folder, name)
+        path.unlink(missing_ok=True)
+        try:
+            with open(create(str(path), os.O_WRONLY), "wb") as copy:
+                copy.writelines(_pieces(file))
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        self.added += status.st_size
 
 
 class FileCheckpoint(Contents):
@@ -170,8 +219,17 @@ def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
     except OSError:
         return PathState.unread(0, 0, 0, 0)
     if content is None:
-        return PathState.unread(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns)
+        return PathState.by_status(status)
     return PathState(status.st_mode, keep.add(content) if keep else _hash(content))
+
+
+def fits(content: str, status: os.stat_result) -> bool:
+    """Whether a file has an unread content. A copy with the same date does, though its inode is another."""
+    return content.endswith(f"-{status.st_size}-{status.st_mtime_ns}")
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, 1 << 20), b"")
 
 
 def _hash(content: bytes) -> str:
@@ -182,8 +240,7 @@ def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
     if stat.S_ISLNK(status.st_mode):
         return os.fsencode(os.readlink(name, dir_fd=folder))
     if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE:
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        with suppress(PermissionError), open(os.open(name, flags, dir_fd=folder), "rb") as file:
+        with suppress(PermissionError), open(os.open(name, _PLAINLY, dir_fd=folder), "rb") as file:
             content = file.read(status.st_size + 1)  # room for the largest file is slow to allocate
             return content + file.read(MAX_FILE) if len(content) > status.st_size else content
     return None
@@ -198,7 +255,7 @@ def status_of(path: bytes | str) -> os.stat_result | None:
 def has_writer(path: bytes) -> bool:
     """Whether a process has a file open for writing, in which case Linux gives no lease on it."""
     if sys.platform == "linux":
-        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+        with suppress(OSError), open(os.open(path, _PLAINLY), "rb", 0) as file:
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # if a writer comes meanwhile, SIGIO would end us
             try:
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
@@ -222,11 +279,26 @@ def listed(paths: Sequence[bytes], cwd: str) -> str:
 class _Sizes(Versioned):
     folders: dict[str, int] = {}
     """The bytes in each `SESSION/ID`, the least recently written first."""
+    linked: dict[str, int] = {}
+    """The same for their linked files, which are limited apart, so that a large one costs no checkpoint its place."""
 
 
 def _original(name: str) -> str:
     """What a `SESSION/ID` has in common with its copies."""
     return name if name.endswith(f"/{CACHE}") else name.partition("/")[2]
+
+
+def _newest(old: dict[str, int], new: dict[str, int], limit: int) -> dict[str, int]:
+    """The new folders, and as many of the others as the limits allow.
+
+    A checkpoint and its copies in forks share their files, so they count once, and go together.
+    """
+    folders = {name: size for name, size in old.items() if name not in new} | new
+    counted = {_original(name): size for name, size in reversed(folders.items())}
+    excess, kept = sum(counted.values()) - limit, len(set(map(_original, new)))
+    while len(counted) > kept and (excess > 0 or len(counted) > MAX_CHECKPOINTS):
+        excess -= counted.popitem()[1]
+    return {name: size for name, size in folders.items() if _original(name) in counted}
 
 
 class CheckpointStore:
@@ -240,6 +312,12 @@ class CheckpointStore:
     @property
     def limit(self) -> int:
         return self._settings.read().checkpoint_megabytes << 20
+
+    @property
+    def linked_limit(self) -> int:
+        """It shrinks as the disk fills, so that deleting files then frees their space."""
+        disk = os.statvfs(self._root)
+        return min(self.limit * _LINKED_SHARE, disk.f_bavail * disk.f_frsize // 2)
 
     def folder(self, session_id: str) -> Path:
         return self._root / file_name(session_id)
@@ -262,23 +340,26 @@ class CheckpointStore:
             self.account(copies)
 
     def account(self, written: Iterable[Contents]) -> None:
-        """Note the size of folders that were just written, and delete the oldest others until all is within limits.
-
-        A checkpoint and its copies in forks share their files, so they count once, and go together.
-        """
-        new = {str(one.folder.relative_to(self._root)): one.size() for one in written if one.folder.exists()}
+        """Note the size of folders that were just written, and delete the oldest others until all is within limits."""
+        new = {str(one.folder.relative_to(self._root)): one.sizes() for one in written if one.folder.exists()}
         with self._sizes.edit() as sizes:
-            old = sizes.folders or self._measured()
-            folders = {name: size for name, size in old.items() if name not in new} | new
-            counted = {_original(name): size for name, size in reversed(folders.items())}
-            excess, kept = sum(counted.values()) - self.limit, len(set(map(_original, new)))
-            while len(counted) > kept and (excess > 0 or len(counted) > MAX_CHECKPOINTS):
-                excess -= counted.popitem()[1]
-            sizes.folders = {name: size for name, size in folders.items() if _original(name) in counted}
-            for name in folders.keys() - sizes.folders.keys():
+            if not sizes.folders:
+                folders = sorted(self._root.glob("*/*/"), key=os.path.getmtime)
+                for folder in folders:
+                    name = str(folder.relative_to(self._root))
+                    sizes.folders[name], sizes.linked[name] = Contents(folder).sizes()
+            copied, linked = sizes.folders, sizes.linked
+            sizes.folders = _newest(copied, {name: size for name, (size, _) in new.items()}, self.limit)
+            for name in copied.keys() - sizes.folders.keys():
                 with storing(self._root / name):
                     (self._root / name / "steps.jsonl").unlink(missing_ok=True)  # no half of one is ever used
                 remove_tree(self._root / name)
+            linked = {name: size for name, size in linked.items() if size and name in sizes.folders}
+            sizes.linked = _newest(linked, {name: size for name, (_, size) in new.items() if size}, self.linked_limit)
+            for name in linked.keys() - sizes.linked.keys():
+                with storing(self._root / name):
+                    for path in (self._root / name).glob("[?]*"):
+                        path.unlink()
 
     def forget(self, session_id: str) -> None:
         if self.folder(session_id).exists():
@@ -286,7 +367,3 @@ class CheckpointStore:
                 own = f"{file_name(session_id)}/"
                 sizes.folders = {name: size for name, size in sizes.folders.items() if not name.startswith(own)}
             remove_tree(self.folder(session_id))
-
-    def _measured(self) -> dict[str, int]:
-        folders = sorted(self._root.glob("*/*/"), key=os.path.getmtime)
-        return {str(folder.relative_to(self._root)): Contents(folder).size() for folder in folders}

@@ -121,15 +121,14 @@ class WorkTree:
 
     def unrecoverable(self, path: bytes) -> Iterator[bytes]:
         """What is at or below a path, and could not be brought back."""
-        seen = self._seen
-        if not (path + b"/").startswith(self.top + b"/") or enclosing(path, seen.ignored):
-            yield from filter(os.path.lexists, [path])
-            return
-        pending = [path.rstrip(b"/")]
-        for one in pending:  # it grows
-            pending += (one + b"/" + name for name in seen.folders.get(one, ()))
-            if one in seen.ignored or not self._is_held(one):
-                yield one
+        if not (path + b"/").startswith(self.top + b"/") or enclosing(path, self._seen.ignored):
+            return filter(os.path.lexists, [path])
+        return (one for one in self._below(path) if one in self._seen.ignored or not self._is_held(one))
+
+    def uncopied(self, path: bytes, *, below: bool) -> list[bytes]:
+        """The files at the path, or `below` it, that were too large for the scan to copy."""
+        paths = self._below(path) if below else [path]
+        return [one for one in paths if one not in self._seen.ignored and not self._is_held(one)]
 
     def has(self, path: bytes) -> bool:
         return self._status(path) is not None
@@ -186,6 +185,12 @@ class WorkTree:
             yield from borrowed.mixed(self._size_if_held)
             diff.join()
             yield from borrowed.differing
+
+    def _below(self, path: bytes) -> list[bytes]:
+        found = [path.rstrip(b"/")]
+        for one in found:  # it grows
+            found += (one + b"/" + name for name in self._seen.folders.get(one, ()))
+        return found
 
     def _is_held(self, path: bytes) -> bool:
         """Whether the cache or git has the content of a path that is not ignored, if it has any."""

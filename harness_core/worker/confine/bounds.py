@@ -34,6 +34,8 @@ class Bounds(NamedTuple):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     """The person's places. In these, nothing that git would run can be planted in any repository."""
+    scratch: tuple[str, ...] = ()
+    """Those of `write` that only the sandbox's mounts provide, so that nothing there runs outside."""
     files: tuple[str, ...] = ()
     """Those of `write` that are no folder yet. The supervisor lets each have its companions, which may replace it."""
     hidden: tuple[str, ...] = ()

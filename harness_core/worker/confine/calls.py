@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     path: str
     kind: int
     """Its type as `stat` gives it; 0 if nothing has the name."""
+    links: int
 
 
 class SystemCall:
@@ -93,7 +94,7 @@ class SystemCall:
         if name := self.text(f"{prefix}path"):
             path = self.way_to(name, f"{prefix}folder")
             for _ in range(_MAX_LINKS):
-                entry = self._entry_at(path, follow)
+                entry = self.entry_at(path, follow)
                 if not follow or entry.kind != stat.S_IFLNK:
                     return entry
                 target = os.readlink(entry.name, dir_fd=entry.folder)
@@ -152,18 +153,19 @@ class SystemCall:
         os.set_blocking(descriptor, not flags & os.O_NONBLOCK)
         self._add(_AT_NUMBER, descriptor, number, flags)
 
-    def _entry_at(self, path: str, follow: bool) -> Entry:
+    def entry_at(self, path: str, follow: bool = False) -> Entry:
         parent, name = os.path.split(path.rstrip("/"))
         if name in ("", ".", "..") or (follow and path.endswith("/")):
             parent, name = path, "."
         folder = self.hold(os.open(parent, os.O_PATH | os.O_DIRECTORY))
         real = os.readlink(f"/proc/self/fd/{folder}")
         try:
-            kind = stat.S_IFMT(os.lstat(name, dir_fd=folder).st_mode)
+            status = os.lstat(name, dir_fd=folder)
+            kind, links = stat.S_IFMT(status.st_mode), status.st_nlink
         except FileNotFoundError:
-            kind = 0
+            kind = links = 0
         slash = "/" if path.endswith("/") else ""  # the kernel must see it: it demands a folder
-        return Entry(folder, name + slash, real if name == "." else os.path.join(real, name), kind)
+        return Entry(folder, name + slash, real if name == "." else os.path.join(real, name), kind, links)
 
     def _fact(self, file: str, name: bytes) -> int:
         """An octal field of one of the process's files in /proc."""

@@ -34,7 +34,7 @@ class FileCalls:
     def __init__(self, bounds: Bounds, notices: Notices, *, mounted: bool) -> None:
         self._bounds = bounds
         self._notices = notices
-        self._hard_links = HardLinks(bounds)
+        self._hard_links = HardLinks(bounds, notices)
         self._is_mounted = mounted
         self._partly_readable = () if mounted else landlock.partly_readable(bounds)
         whole = (path for path in bounds.read if not holds(path, bounds.hidden))
@@ -45,7 +45,7 @@ class FileCalls:
         self._statuses = dict(bounds.tracked)
         self._masked_names = {os.path.basename(path) for path in bounds.hidden if path in self._statuses}
         self._shared_memory: set[str] = set()
-        self._projects = [path for path in bounds.write if not (mounted and path in ("/tmp", _SHARED_MEMORY))]
+        self._projects = [path for path in bounds.write if path not in bounds.scratch]
         self._clones: set[str] = set()
         """The folders in which a repository was started while they were empty. A clone brings its own settings."""
         self.waiting: list[SystemCall] = []
@@ -109,9 +109,9 @@ class FileCalls:
             record.add(self._bounds.record, Refusal("protected", entry.path))
             flags = flags & ~os.O_ACCMODE  # a fixer opens every file so, and writes only those that need it
         else:
-            self._check_writing(entry)
+            self._check_writing(entry, discards=bool(flags & os.O_TRUNC))
             if entry.kind == stat.S_IFREG and flags & (os.O_ACCMODE | os.O_TRUNC):  # `flock` passes O_CREAT alone
-                self._hard_links.unshare(entry, keep_content=not flags & os.O_TRUNC)
+                self._hard_links.before_write(entry, keep_content=not flags & os.O_TRUNC)
         extra = os.O_NOFOLLOW | (os.O_NONBLOCK if entry.kind == stat.S_IFIFO else 0)
         try:
             mode = 0 if entry.kind else call.new_mode()
@@ -138,8 +138,8 @@ class FileCalls:
         if entry.kind != stat.S_IFREG:
             raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
         self._check(entry.path)
-        self._notices.give(entry.path)
-        self._hard_links.unshare(entry)
+        self._notices.give(entry.path, discards=not call.arguments["size"])
+        self._hard_links.before_write(entry, keep_content=bool(call.arguments["size"]))
         opened = call.hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
         call.finish()
@@ -194,6 +194,9 @@ class FileCalls:
         if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
             self._replace_config(call, new)
             return call.finish()
+        is_movable = self._bounds.may_move(old.path) and not holds(old.path, self._bounds.frozen)
+        if "/.git/" in f"{old.path}/" and is_movable and self._is_temporary(new.path) > self._is_temporary(old.path):
+            raise OSError(errno.EXDEV, "`mv` tries each part of a folder that it has to copy")
         is_saving = old.kind == stat.S_IFREG and not flags and self._bounds.is_companion(old.path)
         for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
             self._check(source.path)
@@ -204,7 +207,7 @@ class FileCalls:
             if source.kind == stat.S_IFDIR:
                 self._check_contents(source, target.path)
             self._check_leaving(source, target.path)
-        self._notices.give(new.path, old.path)
+        self._notices.give(new.path, old.path, discards=not flags)
         if flags:
             if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot rename")
@@ -237,30 +240,34 @@ class FileCalls:
             if is_folder and self._bounds.may_read(entry.path) and os.listdir(entry.path):  # git tries each parent
                 raise OSError(errno.ENOTEMPTY, "Directory not empty")
             self._leave_or_refuse(entry.path)
-        self._notices.give(entry.path)
+        self._notices.give(entry.path, discards=True)
         (os.rmdir if is_folder else os.unlink)(entry.name, dir_fd=entry.folder)
         self._shared_memory.discard(entry.path)
         return call.finish()
 
     def _change_metadata(self, call: SystemCall) -> None:
-        """Landlock does not see these calls, so none is left to the kernel, unless mounts stand in its place."""
+        """Landlock does not see these calls, so none is left to the kernel. Mounts bind the supervisor too."""
         name = call.text("path") if call.arguments.get("path") else ""
         is_link = name and (call.name == "lchown" or call.integer("flags") & AT_SYMLINK_NOFOLLOW)
         flags = os.O_PATH | (os.O_NOFOLLOW if is_link else 0)
-        held = call.hold(os.open(call.way_to(name), flags))
-        handle = f"/proc/self/fd/{held}"
-        path = os.readlink(handle)
-        if "mode" in call.arguments and not self._bounds.is_own(path):
-            self._notices.give(path)
-        if self._is_mounted and not within(path, self._bounds.append_only):
-            raise LeftToKernel
-        kind = stat.S_IFMT(os.fstat(held).st_mode)
-        if kind in (stat.S_IFCHR, stat.S_IFBLK) or not (
-            self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
-        ):
+        handle = f"/proc/self/fd/{call.hold(os.open(call.way_to(name), flags))}"
+        path, status = os.readlink(handle), os.stat(handle)
+        kind = stat.S_IFMT(status.st_mode)
+        is_open = self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
+        is_checked = not self._is_mounted or within(path, self._bounds.append_only)
+        if is_checked and (kind in (stat.S_IFCHR, stat.S_IFBLK) or not is_open):
             self._refuse(path)
         if "mode" in call.arguments:
-            os.chmod(handle, call.integer("mode") & (0o3777 if kind == stat.S_IFDIR else 0o1777))  # no setuid program
+            mode = call.integer("mode") & 0o7777
+            if not self._is_mounted or within(path, self._projects):
+                mode &= 0o3777 if kind == stat.S_IFDIR else 0o1777  # no setuid program
+            if mode != stat.S_IMODE(status.st_mode) and status.st_nlink and not self._bounds.is_own(path):
+                self._notices.give(path)
+                if kind == stat.S_IFREG:  # by its name, since a descriptor may now lead only to a file outside
+                    self._hard_links.unshare(entry := call.entry_at(path))
+                    held = os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder)
+                    handle = f"/proc/self/fd/{call.hold(held)}"
+            os.chmod(handle, mode)
         elif "user" in call.arguments:
             os.chown(handle, call.integer("user"), call.integer("group"))
         else:
@@ -323,7 +330,7 @@ class FileCalls:
         if not (within(entry.path, self._partly_readable) or self._bounds.is_companion(entry.path)):
             raise LeftToKernel
 
-    def _check_writing(self, entry: Entry, *, is_folder: bool = False) -> None:
+    def _check_writing(self, entry: Entry, *, is_folder: bool = False, discards: bool = False) -> None:
         """Return only if the supervisor has to make the change."""
         if self._bounds.is_own(entry.path):
             raise LeftToKernel
@@ -331,7 +338,7 @@ class FileCalls:
             self._leave_or_refuse(entry.path)
         if not is_folder and holds(entry.path, self._bounds.frozen):
             self._refuse(entry.path)  # Python imports from an archive as from a folder
-        self._notices.give(entry.path + "/" * is_folder)
+        self._notices.give(entry.path + "/" * is_folder, discards=discards)
 
     def _check(self, path: str) -> None:
         if not self._may_write(path):
@@ -339,7 +346,7 @@ class FileCalls:
 
     def _check_arrival(self, path: str, kind: int) -> None:
         """A folder or a link stands for all that lies below it."""
-        if self._bounds.is_own(path) or path in self._shared_memory:
+        if self._is_temporary(path) or path in self._shared_memory:
             return
         if not self._bounds.may_move(path) or (kind in (stat.S_IFDIR, stat.S_IFLNK) and git.is_structure(path)):
             self._refuse(path)
@@ -356,9 +363,11 @@ class FileCalls:
 
     def _check_contents(self, folder: Entry, target: str) -> None:
         """Refuse to let a folder that moves bring something protected to its place, or take it away from there."""
-        if self._bounds.is_own(folder.path) and not self._bounds.is_own(target):
-            raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
         held = f"/proc/self/fd/{folder.folder}/{folder.name}"
+        if self._is_temporary(folder.path) and not self._is_temporary(target):
+            if os.path.lexists(f"{held}/.git"):  # its copy would fail half-way
+                self._refuse(f"{target}/.git")
+            raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
         for place in (folder.path, target):
             below = (path[len(place) + 1 :] for path in self._bounds.frozen if within(path, [place]))
             if any(_may_lead_to(held, path) for path in below):
@@ -371,7 +380,7 @@ class FileCalls:
         return settings.is_setting(path, self._projects) and not within(path, self._clones)
 
     def _may_write(self, path: str, *, is_folder: bool = False) -> bool:
-        if self._bounds.is_own(path):
+        if self._is_temporary(path):
             return True
         if self._is_kernels(path):  # locks between processes are files there, and the sandbox gets only those it made
             if not self._is_mounted and os.path.dirname(path) == _SHARED_MEMORY and not os.path.lexists(path):
@@ -379,12 +388,17 @@ class FileCalls:
             return path in self._shared_memory and not is_folder
         return self._bounds.may_write(path) and not self._is_setting(path) and (is_folder or not git.is_run(path))
 
+    def _is_temporary(self, path: str) -> bool:
+        """Whether it is in a place of the sandbox's, from which nothing runs outside."""
+        is_scratch = within(path, self._bounds.scratch) and not within(path, self._projects)
+        return self._bounds.may_write(path) if is_scratch else self._bounds.is_own(path)
+
     def _is_kernels(self, path: str) -> bool:
         return within(path, _KERNEL) and not (within(path, [_SHARED_MEMORY]) and self._bounds.may_write(path))
 
     def _is_in_new_repository(self, path: str) -> bool:
         """Whether git would run what this file says, and the bounds do not freeze it."""
-        return git.is_run(path) and self._bounds.may_write(path) and not self._bounds.is_own(path)
+        return git.is_run(path) and self._bounds.may_write(path) and not self._may_write(path)
 
     def _leave_or_refuse(self, path: str) -> NoReturn:
         if self._is_kernels(path):

@@ -13,6 +13,7 @@ from itertools import islice
 
 from harness_core.worker.confine.bounds import Bounds
 from harness_core.worker.confine.calls import Entry
+from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.settings import PACKAGES
 
 _MOST_FILES = 50_000
@@ -24,24 +25,34 @@ _CLOCK_TICK = 0.02
 class HardLinks:
     """Finds a file's other names in the writable folders. One listing of those serves many writes."""
 
-    def __init__(self, bounds: Bounds) -> None:
+    def __init__(self, bounds: Bounds, notices: Notices) -> None:
         self._bounds = bounds
+        self._notices = notices
         self._paths: dict[int, set[str]] = {}
         """By inode."""
         self._listed_at = 0.0
 
+    def before_write(self, entry: Entry, *, keep_content: bool) -> None:
+        if not os.access(entry.name, os.W_OK, dir_fd=entry.folder):
+            raise PermissionError(errno.EACCES, "The file is read-only")
+        self.unshare(entry, keep_content=keep_content)
+
     def unshare(self, entry: Entry, *, keep_content: bool = True) -> None:
-        """Put a copy in the place of a file that is about to be written, unless each of its names may be written."""
+        """Put a copy in the place of a file that is about to change, unless each of its names may be written.
+
+        In that case the host is told of each name.
+        """
         status, bounds = os.lstat(entry.name, dir_fd=entry.folder), self._bounds
-        if status.st_nlink < 2 or bounds.is_own(entry.path):
+        if status.st_nlink < 2 or not stat.S_ISREG(status.st_mode) or bounds.is_own(entry.path):
             return
         if entry.path in bounds.write or not bounds.may_write(entry.path):  # granted by name, or shared memory
             return
-        if PACKAGES.isdisjoint(entry.path.split("/")) and self._may_write_all_names(status):
-            return
-        if not os.access(entry.name, os.W_OK, dir_fd=entry.folder):
-            raise PermissionError(errno.EACCES, "The file is read-only")
-        _replace_by_copy(f"/proc/self/fd/{entry.folder}", entry.name, status, keep_content)
+        is_in_checkpoint = status.st_nlink > entry.links  # the host has just linked it
+        if not is_in_checkpoint and self._may_write_all_names(status):
+            for name in self._writable_names(status) - {entry.path}:
+                self._notices.give(name)
+        else:
+            _replace_by_copy(f"/proc/self/fd/{entry.folder}", entry.name, status, keep_content)
 
     def _may_write_all_names(self, status: os.stat_result) -> bool:
         may_have_new_names = status.st_ctime > self._listed_at - _CLOCK_TICK
@@ -77,14 +88,15 @@ def may_hold_hard_links(entry: Entry) -> bool:
 
 
 def _files(folders: tuple[str, ...]) -> Iterator[os.DirEntry[str]]:
-    pending = list(folders)
-    for folder in pending:  # it grows
-        with suppress(OSError), os.scandir(folder) as entries:
+    """Installed packages come last, so that they cannot fill the listing."""
+    pending, packages = list(folders), list[str]()
+    while pending or packages:
+        with suppress(OSError), os.scandir(pending.pop(0) if pending else packages.pop()) as entries:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
                     yield entry
-                elif entry.name != ".git" and entry.name not in PACKAGES:
-                    pending.append(entry.path)
+                elif entry.name != ".git":
+                    (packages if entry.name in PACKAGES else pending).append(entry.path)
 
 
 def _replace_by_copy(folder: str, name: str, status: os.stat_result, keep_content: bool) -> None:

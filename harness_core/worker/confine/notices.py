@@ -12,7 +12,8 @@ GO_ON = b"\0"
 class Notices:
     """The supervisor's end of a line that the host holds for as long as it wants to hear.
 
-    A notice is `PATH<NUL>SOURCE`, with the source of a move or a link. A folder that is to be made ends in a slash.
+    A notice is `PATH<NUL>SOURCE<NUL>MARK`, with the source of a move or a link, and a mark if the file at the path is
+    to be deleted, replaced or emptied. A folder that is to be made ends in a slash.
     The answer is a path at and below which the host wants no more notices, or `GO_ON`.
     """
 
@@ -26,13 +27,15 @@ class Notices:
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         return theirs
 
-    def give(self, path: str, source: str = "") -> None:
+    def give(self, path: str, source: str = "", *, discards: bool = False) -> None:
         """Wait until the host has seen what is there now."""
         paths = os.fsencode(path), os.fsencode(source)
         if self._line is None or all(enclosing(one, self._unwanted) for one in paths if one):
             return
+        if source:  # the host may want to follow what arrives
+            self._unwanted.discard(enclosing(paths[0], self._unwanted))
         try:
-            self._line.send(b"\0".join(paths), socket.MSG_NOSIGNAL)
+            self._line.send(b"\0".join((*paths, b"!" * discards)), socket.MSG_NOSIGNAL)
         except OSError:
             self.close()
             return

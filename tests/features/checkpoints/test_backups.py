@@ -1,11 +1,13 @@
 """What no scan covers: ignored files, those outside a repository, and what background jobs write."""
 
+import errno
 import os
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from harness_core.features.checkpoints import backups
+from harness_core.features.checkpoints import backups, store, tree
 from harness_core.testing.script import call
 from support import eventually
 
@@ -100,11 +102,64 @@ def test_only_what_is_changed_is_kept_and_no_cache(project, home):
 
 
 def test_a_large_folder_leaves_room_for_other_files_and_does_not_go_back_by_half(project, monkeypatch):
-    monkeypatch.setattr(backups, "MAX_FILES", 3)
+    monkeypatch.setattr(backups, "MAX_PATHS", 3)
     project.commit(f"{IGNORED} && touch data/1 data/2 data/3")
     rewound = project.rewind(project.turn("rm -r data; rm .env"))
     assert [file.path for file in rewound.files] == [".env"] and not (project.top / "data").exists()
     assert any("too large" in note and "data" in note for note in rewound.not_covered)
+
+
+@pytest.fixture
+def large(project, monkeypatch):
+    """Files of over ten bytes are too large to copy, and an ignored folder has room for one copy."""
+    for module in (store, tree, backups):
+        monkeypatch.setattr(module, "MAX_FILE", 10)
+    monkeypatch.setattr(backups, "MAX_FILES", 1)
+    monkeypatch.setattr("harness_core.features.checkpoints.following._SMALL", 10)
+    project.commit(f"{IGNORED} && seq 100 > tracked")
+    project.sh("seq 200 > untracked; for n in 1 2 3; do echo $n > data/$n; done")
+
+
+@pytest.mark.parametrize("can_link", [True, False], ids=["linked", "across file systems"])
+def test_what_is_too_large_to_copy_is_kept_when_it_is_discarded(project, large, monkeypatch, can_link):
+    if not can_link:
+        monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.EXDEV, "Another file system")))
+    before = project.state()
+    for command in [
+        "rm -r data local.db tracked untracked",
+        "for f in data/? local.db untracked; do echo agent > $f; done; sed -i 1d tracked data/deep/b",
+        "mkdir x.db; mv data untracked x.db; rm -r x.db",
+        "mv data app $TMPDIR; chmod 700 tracked; seq 300 > new",
+    ]:
+        run_id, after = project.turn(command), project.state()
+        assert len(project.rewind(run_id).not_covered) <= 2 and project.state() == before, command
+        project.sessions.undo_rewind("s")
+        assert project.state() == after, command
+        project.rewind(run_id)
+        assert project.state() == before and project.sh("find . -type f -links +1") == "", command
+
+
+def test_a_program_keeps_the_large_file_that_it_has_open(project, large):
+    with (project.top / "local.db").open("a") as log:
+        run_id = project.turn(": > local.db; echo >> untracked; mv tracked moved; gzip moved")
+        log.write("later")
+    assert project.read("local.db") == "later"
+    assert "no copy could be kept: untracked." in project.rewind(run_id, conflicts="overwrite").not_covered[0]
+    assert project.read("local.db") == "private local.db\n" and project.read("tracked").endswith("100\n")
+
+
+def test_linked_files_make_room_for_each_other_and_cost_no_checkpoint(project, large, monkeypatch):
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 800)
+    first, _ = project.turn("rm tracked; echo > app/main"), project.turn("rm untracked")
+    assert "no copy could be kept: tracked." in project.rewind(first).not_covered[0]
+    assert project.read("app/main") == "code\n" and project.read("untracked").endswith("200\n")
+
+
+def test_modes_and_each_name_of_a_file_go_back_with_nothing_left_to_report(project):
+    project.commit(f"{IGNORED} && ln data/a data/twin")
+    before = project.state()
+    rewound = project.rewind(project.turn("echo more >> data/a; chmod 0 local.db app/main data/deep app"))
+    assert project.state() == before and len(rewound.not_covered) == 1
 
 
 def test_an_upgrade_is_not_half_undone(project):

@@ -106,7 +106,7 @@ def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project
     project.commit("echo data > .gitignore")
     first = project.turn("mkdir new; mv data/b new; echo more >> new/b; cp -p data/c copy; mv a renamed")
     project.turn("mv ../out/d d; cp -p renamed twin", dirs=[home.folder / "out"])
-    assert "d, data, new/b" in project.rewind(first).not_covered[0]
+    assert ": d, new/b." in project.rewind(first).not_covered[0]
     assert sorted(project.state()) == [".gitignore", "a", "d", "data", "data/b", "data/c", "new", "new/b"]
 
     with pytest.raises(Conflict, match="changed a"):

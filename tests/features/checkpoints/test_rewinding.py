@@ -121,7 +121,7 @@ def test_the_diff_leaves_out_the_persons_changes(project):
     assert "Binary" in binary.diff and "agent 1" not in project.sessions.diff("s", run_id).files[0].diff
 
 
-@pytest.mark.parametrize("read", ["names", "get"])
+@pytest.mark.parametrize("read", ["names", "read"])
 def test_the_diff_outlasts_a_checkpoint_that_another_process_deletes_meanwhile(project, monkeypatch, read):
     def after_pruning(contents, *arguments):
         remove_tree(contents.folder)
