@@ -7,7 +7,7 @@ import sys
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # start-up makes many objects and little garbage, from its first import on
+    gc.set_threshold(300_000)  # imports make little garbage, and with the MCP SDK nearly this many objects
     if not sys.flags.safe_path:  # every import would look there first, and under `-m` it is a stranger's checkout
         del sys.path[0]
     sys.path[:] = filter(_is_installed, sys.path)
