@@ -1,5 +1,7 @@
 import os
+import shutil
 import socket
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -8,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from packages import index  # noqa: F401
 
 from harness_core.host.call_context import Clock
-from support import Home
+from support import ROOT, Home, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -67,6 +69,22 @@ def skip_ahead(home, monkeypatch):
         monkeypatch.setattr(Clock, "now", later)
 
     return skip_ahead
+
+
+@pytest.fixture
+def caseless(tmp_path):
+    """An empty folder whose file system ignores letter case."""
+    if not (shutil.which("fusermount3") and os.access("/dev/fuse", os.W_OK)):
+        pytest.skip("this system lacks FUSE")
+    store, top = (tmp_path.resolve() / name for name in ("store", "drive"))
+    for folder in (store / "project", top):
+        folder.mkdir(parents=True)
+    with subprocess.Popen([sys.executable, "-I", ROOT / "tests/caseless.py", store, top]) as server:
+        try:
+            eventually(lambda: os.path.ismount(top) or server.poll() is not None)
+            yield top / "project"
+        finally:
+            server.terminate()
 
 
 @pytest.fixture

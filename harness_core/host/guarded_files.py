@@ -6,7 +6,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import IO
@@ -16,6 +16,7 @@ from harness_core.errors import UsageError
 from harness_core.storage.files import stamp
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, SOURCE_RECORD, Roots, StrPath, inside, real_path
 from harness_core.storage.walk import is_folder, repository_of, walk
+from harness_core.worker.letter_case import Spellings, without_short_names
 from hookspecs import ToolError
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -24,7 +25,7 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 def resolve(path: str, cwd: StrPath) -> str:
     """Where a path that the model gave really leads."""
     try:
-        return real_path(path, cwd)
+        return without_short_names(real_path(path, cwd))
     except UsageError as error:
         raise ToolError(error.message) from error
 
@@ -34,7 +35,8 @@ def why_unwritable(roots: Roots, folders: Sequence[str], real: str) -> str | Non
     from harness_core.sandbox.places import installation, private
     from harness_core.sandbox.protected import is_protected
 
-    if any(inside(real, place) for place in (*private(roots), *installation())):
+    own = *private(roots), *installation()
+    if any(map(partial(inside, Spellings(own).of(real)), own)):
         return "belongs to the harness, so no tool may change it."
     if is_protected(real, folders):
         return "is protected: it runs later outside the sandbox, so only the person changes it."
@@ -55,6 +57,7 @@ class GuardedFiles:
         self._denials = denials or Denials()
         self._roots = roots
         self._links = _links_in(roots, tuple(map(stamp, roots)))
+        self._spellings = Spellings((*map(str, roots), *self._links))
         self._cwd = str(cwd)
         self._folders = (self._cwd, *dirs)
         self._is_kept_output = is_kept_output
@@ -80,7 +83,7 @@ class GuardedFiles:
                             yield path, file
 
     def closed_below(self, folder: str) -> Callable[[str], bool]:
-        real = self.resolve(folder)
+        real = self._spellings.of(self.resolve(folder))
         if any(inside(real, place) or inside(place, real) for place in (*map(str, self._roots), *self._links, "/proc")):
             return lambda path: not self._is_readable(path)
         if self._denials.closes_paths:
@@ -132,6 +135,7 @@ class GuardedFiles:
         return not (self._is_private(real) or self._denials.reading(real))
 
     def _is_private(self, real: str) -> bool:
+        real = self._spellings.of(real)
         own = next((link + real[len(target) :] for target, link in self._links.items() if inside(real, target)), real)
         if inside(own, f"{self._roots.state}/installed"):  # the address that a plugin came from may hold a password
             return os.path.basename(own).lower() == SOURCE_RECORD

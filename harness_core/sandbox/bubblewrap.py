@@ -15,6 +15,7 @@ from harness_core.sandbox.git import git_records
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import landlock, seccomp
 from harness_core.worker.confine.bounds import Bounds, holds, within
+from harness_core.worker.letter_case import ignores_case
 from hookspecs.programs import trusted_path
 
 _NAMESPACES = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL")
@@ -34,6 +35,12 @@ def program() -> str | None:
     """Where it is installed, whether or not it can run."""
     found = places.find_program("bwrap", ["/usr/bin", *trusted_path().split(os.pathsep)])
     return os.path.realpath(found) if found and sys.platform == "linux" else None
+
+
+def unmaskable(bounds: Bounds) -> str | None:
+    """A hidden path that could be reached round its mask, since a mount covers only one spelling of a name."""
+    in_sight = (path for path in bounds.hidden if within(path, (*bounds.read, *bounds.write)) and os.path.lexists(path))
+    return next((path for path in in_sight if ignores_case(os.path.dirname(path))), None)
 
 
 def with_tracked(bounds: Bounds) -> Bounds:

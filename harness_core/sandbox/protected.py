@@ -19,6 +19,7 @@ from harness_core.storage.text import read_toml
 from harness_core.storage.walk import project_folders
 from harness_core.worker.confine import git, settings
 from harness_core.worker.confine.bounds import holds, within
+from harness_core.worker.letter_case import Spellings
 from hookspecs.programs import SEARCH_PATHS, trusted_entries, trusted_modules
 
 _OF_OTHER_REPOSITORIES = ".hg/hgrc .hg/hgrc-not-shared .hg/sharedpath .sl/config .jj/repo/config.toml"
@@ -85,7 +86,7 @@ def is_protected(path: str, folders: Sequence[str]) -> bool:
         return True
     if not within(path, folders):
         folders = [places.home(), *(str(parent) for parent in Path(path).parents if parent.is_dir())]
-    closed = frozen(folders)
+    path = Spellings(closed := frozen(folders)).of(path)
     return within(path, closed) or (holds(path, closed) and not os.path.isdir(path))  # Python imports from an archive
 
 

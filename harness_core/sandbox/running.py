@@ -92,7 +92,11 @@ class Sandbox:
         """With bubblewrap, or without it if it fails to start. `before_fallback` may raise to prevent that."""
         if shared_tmp and bubblewrap.program():
             try:
-                return cls(bubblewrap.with_tracked(bounds), proxy, shared_tmp)
+                sandbox = cls(bubblewrap.with_tracked(bounds), proxy, shared_tmp)
+                if sandbox.is_supervised and (path := bubblewrap.unmaskable(bounds)):
+                    sandbox.stop()
+                    raise SandboxError(f"A mount cannot hide {path}, whose file system ignores letter case.")
+                return sandbox
             except SandboxError as error:
                 before_fallback(error)
         return cls(bounds, proxy)

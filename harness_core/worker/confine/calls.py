@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from harness_core.worker.confine import seccomp
 from harness_core.worker.confine.bounds import within
+from harness_core.worker.letter_case import Spellings
 from harness_core.worker.processes import AT_FDCWD
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
@@ -43,8 +44,9 @@ class SystemCall:
     the verdict to Landlock: what the supervisor permits, it does itself, on its own copy of the arguments.
     """
 
-    def __init__(self, listener: int) -> None:
+    def __init__(self, listener: int, spellings: Spellings) -> None:
         self._listener = listener
+        self._spellings = spellings
         self._id, self.pid, number, *values = _NOTICE.unpack(fcntl.ioctl(listener, _RECEIVE, bytes(_NOTICE.size)))
         self.name = seccomp.names()[number]
         self.arguments: dict[str, int] = dict(zip(seccomp.SUPERVISED[self.name].split(), values, strict=False))
@@ -115,6 +117,10 @@ class SystemCall:
             raise FileExistsError(errno.EEXIST, "File exists")
         return entry
 
+    def path_behind(self, handle: str) -> str:
+        """Where a descriptor's link in /proc leads."""
+        return self._spellings.of(os.readlink(handle))
+
     def hold(self, descriptor: int) -> int:
         """Keep a descriptor open until `release`."""
         self._held.append(descriptor)
@@ -165,7 +171,8 @@ class SystemCall:
         except FileNotFoundError:
             kind = links = 0
         slash = "/" if path.endswith("/") else ""  # the kernel must see it: it demands a folder
-        return Entry(folder, name + slash, real if name == "." else os.path.join(real, name), kind, links)
+        path = self._spellings.of(real if name == "." else os.path.join(real, name))
+        return Entry(folder, name + slash, path, kind, links)
 
     def _fact(self, file: str, name: bytes) -> int:
         """An octal field of one of the process's files in /proc."""

@@ -251,7 +251,7 @@ class FileCalls:
         is_link = name and (call.name == "lchown" or call.integer("flags") & AT_SYMLINK_NOFOLLOW)
         flags = os.O_PATH | (os.O_NOFOLLOW if is_link else 0)
         handle = f"/proc/self/fd/{call.hold(os.open(call.way_to(name), flags))}"
-        path, status = os.readlink(handle), os.stat(handle)
+        path, status = call.path_behind(handle), os.stat(handle)
         kind = stat.S_IFMT(status.st_mode)
         is_open = self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
         is_checked = not self._is_mounted or within(path, self._bounds.append_only)

@@ -15,6 +15,7 @@ from harness_core.worker.confine.file_calls import FileCalls
 from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.confine.socket_calls import SocketCalls
+from harness_core.worker.letter_case import Spellings
 from harness_core.worker.processes import family
 
 TICK = 0.1
@@ -35,6 +36,7 @@ class Supervisor:
         self._line: int | None = line
         self._listener: int | None = None
         self._bounds = Bounds()
+        self._spellings = Spellings(())
         self.notices = Notices()
         self._files = FileCalls(self._bounds, self.notices, mounted=False)
         self._sockets = SocketCalls(self._bounds, pid, mounted=False)
@@ -49,7 +51,7 @@ class Supervisor:
             self._sockets.serve(descriptor)
         elif descriptor == self._listener and events & select.POLLIN:
             with suppress(OSError):  # the caller has died
-                self._answer(SystemCall(descriptor))
+                self._answer(SystemCall(descriptor, self._spellings))
         elif descriptor == self._listener:
             self.close()
 
@@ -92,6 +94,7 @@ class Supervisor:
             self._listener = next(iter(socket.recv_fds(line, 1, 1)[1]), None)
             fields, mounted = marshal.loads(rest.read())
             self._bounds = Bounds(*fields)
+            self._spellings = Spellings((*self._bounds.write, *self._bounds.hidden, *self._bounds.frozen))
             self._files = FileCalls(self._bounds, self.notices, mounted=mounted)
             self._sockets = SocketCalls(self._bounds, self.pid, mounted=mounted)
             if self._listener is not None:

@@ -1,0 +1,67 @@
+"""File systems on which a file answers to several names: a Mac's, a Windows drive in WSL, Docker Desktop's folders."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+
+def ignores_case(folder: str) -> bool:
+    """Whether names in a folder match in any letter case. One that holds no letters is judged by its parent."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for name in (entry.name for entry in entries if entry.name.isascii() and entry.name != entry.name.swapcase()):
+            return os.path.lexists(f"{folder}/{name.swapcase()}") and name.swapcase() not in os.listdir(folder)
+    return folder != (parent := os.path.dirname(folder)) and ignores_case(parent)
+
+
+def as_listed(path: str, top: str = "/") -> str:
+    """An absolute path, with each name below `top` that exists spelt as its folder lists it."""
+    folder, name = os.path.split(path)
+    if not name or path == top:
+        return path
+    if os.path.lexists(path):
+        if not os.path.lexists(f"{folder}/{name.swapcase()}"):  # so case counts here, as on most of Linux
+            return path
+        with suppress(OSError):
+            if name not in (names := os.listdir(folder)):
+                name = _listed_for(folder, name, names)
+    return os.path.join(as_listed(folder, top), name)
+
+
+def without_short_names(path: str) -> str:
+    """On a Windows drive, `.git` is also `GIT~1`."""
+    return as_listed(path) if "~" in path else path
+
+
+class Spellings:
+    """Gives a path the spelling of the `places` that it leads to, so that comparing the two as text is enough."""
+
+    def __init__(self, places: Iterable[str]) -> None:
+        self._names: dict[str, str] = {}
+        """The last name of each place and of each folder above one, by its folded path."""
+        for place in places:
+            while place != "/" and (key := _folded(place)) not in self._names:
+                place, self._names[key] = os.path.split(place)
+
+    def of(self, path: str) -> str:
+        names = without_short_names(path).split("/")
+        for at in range(1, len(names)):
+            if (known := self._names.get(_folded("/".join(names[: at + 1])))) is None:
+                break
+            if known != names[at] and ignores_case("/".join(names[:at]) or "/"):
+                names[at] = known
+        return "/".join(names)
+
+
+def _listed_for(folder: str, name: str, names: list[str]) -> str:
+    """A short name is known only by its inode, which on some file systems differs with the spelling."""
+    folded, status = _folded(name), os.lstat(f"{folder}/{name}")
+    by_inode = (each for each in names if os.path.samestat(os.lstat(f"{folder}/{each}"), status))
+    return next((each for each in names if _folded(each) == folded), None) or next(by_inode, name)
+
+
+def _folded(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    from unicodedata import normalize  # a Mac also takes an accented letter for the letter and its accent
+
+    return normalize("NFD", text).casefold()
