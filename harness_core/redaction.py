@@ -24,9 +24,11 @@ _LOOKS_SECRET = (
 )
 _USER_IN_URL = r"""(?:(?<=://)(?=[^/\s"@]*:)|(?i:(?<=http://)|(?<=https://)))[^/\s"]*(?:"(?![,:\]}])[^/\s"]*)*@"""
 """It does not reach past the end of a JSON string."""
+_ENCODED = r"[A-Za-z0-9+/=_-]{8,}"
 _MIN_KEY = 8
 _MIN_PIECE = 8
 _MIN_LINE = 16
+_MIN_WRAPPED = 60
 _TOKENS_KEPT = 64
 
 
@@ -77,7 +79,7 @@ class Redactor:
         if not (names := self._known):
             return text
         pattern = _pattern(names, text)
-        return pattern.sub(lambda match: f"[redacted {names[match[0]]}]", text) if pattern else text
+        return pattern.sub(lambda match: _mark(names, match[0]), text) if pattern else text
 
     def so_far(self, text: str) -> tuple[str, str]:
         """Of a text that is still growing: what is settled, redacted, and the rest, to give again with what follows."""
@@ -100,17 +102,33 @@ class Redactor:
 
 
 def _pattern(forms: Iterable[str], text: str) -> re.Pattern[str] | None:
-    found = sorted([form for form in forms if form in text], key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, found))) if found else None
+    """For the forms that a text holds. Lines may break inside one, since `base64` and `xxd` wrap what they print."""
+    unwrapped = _unwrapped(text)
+    found = sorted([form for form in forms if form in text or form in unwrapped], key=len, reverse=True)
+    each = (r"[\r\n]*".join(map(re.escape, one)) if re.fullmatch(_ENCODED, one) else re.escape(one) for one in found)
+    return re.compile("|".join(each)) if found else None
+
+
+def _mark(names: Mapping[str, str], found: str) -> str:
+    return f"[redacted {names.get(found) or names[_unwrapped(found)]}]"
+
+
+def _unwrapped(text: str) -> str:
+    return text.replace("\r", "").replace("\n", "")
 
 
 def _start_of_unfinished(form: str, text: str) -> int:
     """Where the longest end of the text starts that more text could make into `form`."""
-    at = max(len(text) - len(form), -1)
+    at = max(len(text) - 2 * len(form), -1)
     while (at := text.find(form[0], at + 1)) >= 0:
-        if form.startswith(text[at:]):
+        if form.startswith(text[at:]) or (form.startswith(_unwrapped(text[at:])) and not _ends_a_short_line(text)):
             return at
     return len(text)
+
+
+def _ends_a_short_line(text: str) -> bool:
+    """Such a line was not wrapped, so it need not be held back for its last letter."""
+    return text.endswith("\n") and not re.fullmatch(_ENCODED, text.rstrip("\r\n")[-_MIN_WRAPPED:])
 
 
 def without_credentials(text: str) -> str:
@@ -148,7 +166,13 @@ def _forms(value: str) -> Iterator[str]:
     yield quote(raw, safe="!#$%&'()*+,/:;=?@[]~")  # as an HTTP client writes a URL that it was given whole
     # `read` and `grep` put something before each line of a key.
     yield from (line.strip() for line in value.splitlines() if len(line.strip()) >= _MIN_LINE)
-    for skipped in range(3):  # inside longer data, a value may start at any of three places in a group
-        inner = raw[skipped:]
-        if len(piece := b64encode(inner[: len(inner) // 3 * 3]).decode()) >= _MIN_PIECE:
+    for piece in _in_base64(raw):
+        if len(piece) >= _MIN_PIECE:
             yield from (piece, piece.replace("+", "-").replace("/", "_"))
+
+
+def _in_base64(raw: bytes) -> Iterator[str]:
+    """As `printf` and `echo` give it to `base64`, and inside longer data, at each of three places in a group."""
+    yield from (b64encode(raw + end).decode() for end in (b"", b"\n"))
+    for before in range(3):  # a letter is 6 bits, and one that is shared with a neighbour cannot be known
+        yield b64encode(bytes(before) + raw).decode()[(8 * before + 5) // 6 : 8 * (before + len(raw)) // 6]

@@ -177,6 +177,18 @@ def test_a_secret_is_redacted_in_each_common_form(secret, before):
         assert form not in redactor.text(before + form)
 
 
+@given(
+    st.text("abXY09", min_size=12, max_size=99), st.binary(max_size=80), st.binary(max_size=2), st.integers(0, 300)
+)
+def test_base64_leaves_no_byte_of_a_secret_however_it_is_aligned_wrapped_and_streamed(secret, before, after, cut):
+    (redactor := Redactor()).add("S", secret := f"<{secret}>")
+    printed = base64.encodebytes(before + secret.encode() + after).decode()
+    shown, held = redactor.so_far(printed[:cut])
+    for text in (redactor.text(printed), shown + redactor.text(held + printed[cut:])):
+        head, tail = text.replace("\n", "").rstrip("=").split("[redacted S]")
+        assert 6 * len(head) <= 8 * len(before) + 4 and 6 * len(tail) <= 8 * len(after) + 8
+
+
 def test_a_secret_for_one_scope_does_not_replace_that_for_another(home):
     secrets, shop = home.harness.secrets, Scope(project_id="shop")
     secrets.set("DEPLOY", "an-older-value", shop)
