@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from harness_core.errors import StorageError
 from harness_core.ports.policy import ToolPolicy
 from harness_core.ports.workspaces import Report, Workspace, WorkspaceProvider
 from harness_core.runner.database import Database, Lost
@@ -12,17 +13,20 @@ _HELD = "SELECT true FROM procrastinate_jobs WHERE id = %s AND attempts = %s AND
 
 
 class FencedPolicy(ToolPolicy):
-    """The application's policy, and before it the database's word that the turn is still this runner's."""
+    """The application's policy, with the database's word that the turn is still this runner's."""
 
     def __init__(self, policy: ToolPolicy, database: Database) -> None:
         self._policy = policy
         self._database = database
 
     def authorize(self, session: Session, tool: str) -> bool:
-        _check(self._database, session.id)
         return self._policy.authorize(session, tool)
 
     def scope(self, session: Session, call: ToolCall) -> Ask | Deny | None:
+        try:
+            _check(self._database, session.id)
+        except StorageError as error:
+            return Deny(f"The runner could not confirm that it still has this turn. {error}")
         return self._policy.scope(session, call)
 
     def approval(self, session: Session, call: ToolCall) -> str | None:

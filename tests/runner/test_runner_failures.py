@@ -319,3 +319,14 @@ def test_a_statement_that_fails_loses_no_answer(fleet, monkeypatch, function, pa
     turn = fleet.run("go", session_id="s")
     assert failed and (turn.status, turn.answer) == ("done", "Heard: go")
     assert fleet.client.transcripts.get_parts("s")[-1].content == "Heard: go"
+
+
+def test_a_call_is_refused_with_the_cause_when_the_fence_cannot_be_checked(fleet, monkeypatch):
+    def pay() -> str:
+        """Pay."""
+        return "paid"
+
+    monkeypatch.setattr("harness_core.runner.fence._HELD", "SELECT %s, %s FROM missing")
+    fleet.thread([pay])
+    turn = fleet.run("@pay", workspace=None)
+    assert turn.denied and "Cannot use the database" in turn.answer and "policy" not in turn.answer
