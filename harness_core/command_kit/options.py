@@ -164,6 +164,17 @@ product_options = _together(
         help="A folder with skills/, prompts/ and rules/.",
     ),
 )
+plugin_options = _together(
+    click.option(
+        "--plugin",
+        "plugins",
+        metavar="DIR",
+        shell_complete=file_names,
+        multiple=True,
+        help="Trust and use the plugin in this folder, for this run only.",
+    ),
+    locked_option,
+)
 turn_options = _together(
     MODEL.on("model"),
     click.option(
@@ -204,15 +215,6 @@ turn_options = _together(
         multiple=True,
         help="Send a file, an image or a URL with the prompt.",
     ),
-    click.option(
-        "--plugin",
-        "plugins",
-        metavar="DIR",
-        shell_complete=file_names,
-        multiple=True,
-        help="Trust and use the plugin in this folder, for this run only.",
-    ),
-    locked_option,
     click.option("--timeout", type=float, metavar="S", help="Stop a turn after this many seconds."),
     click.option("--max-requests", type=click.IntRange(1), metavar="N", help="Stop a turn after N model requests."),
 )

@@ -270,6 +270,7 @@ def test_strangers_text_sends_no_control_sequences(home, start):
         ("--deny=bash(", "bash("),
         ("--dir=missing", "missing"),
         ("--plugin=missing", "missing"),
+        ("--account=wrok", "wrok"),
         ("--timeout=-1", "positive"),
         ("--tools=raed", "'read'"),
     ],

@@ -13,7 +13,14 @@ from harness_core import run_events as events
 from harness_core.cancel import CancelToken
 from harness_core.command_kit.inputs import prompt_from
 from harness_core.command_kit.invocation import Invocation, clean_up_on_signals
-from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, run_arguments, turn_options
+from harness_core.command_kit.options import (
+    OUTPUT_SCHEMA,
+    USER,
+    json_option,
+    plugin_options,
+    run_arguments,
+    turn_options,
+)
 from harness_core.command_kit.output import print_answer, print_json, print_json_line, show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable, revealed
@@ -32,6 +39,7 @@ type Form = Literal["text", "output", "json", "events"]
 @click.command("run")
 @click.argument("prompt", required=False)
 @turn_options
+@plugin_options
 @USER.on("user_id")
 @OUTPUT_SCHEMA.on("output_schema")
 @click.option("--events", "as_events", is_flag=True, help="Print a line of JSON for each event, the result last.")

@@ -164,7 +164,7 @@ def submit(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Queue a turn and print its id. It runs unattended, and cannot bring --plugin or --locked.
+    """Queue a turn and print its id. It runs unattended, with the runner's plugins.
 
     \b
       harness runner submit "Summarise this" --attach report.pdf --session weekly --id weekly-41
