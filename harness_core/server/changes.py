@@ -1,47 +1,45 @@
 """Which of a host's caches have gone stale. The files tell, so it does not matter who changed them."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
+from importlib import import_module
 
+from harness_core.api.discovery import in_features
 from harness_core.storage.files import Stamp, stamp
 from harness_core.storage.roots import Roots
 
-_WHAT_IS_ON = ("plugins", "skills", "commands", "prompt", "apps", "models")
+_WHAT_IS_ON = (
+    "data/config/settings.toml",
+    "data/config/plugin-attachments.json",
+    "data/plugins",
+    "state/plugin-trust.json",
+    "state/installed",
+    "state/extensions",
+)
+"""The files that decide which plugins are on. A change to any of them is the cause "plugins"."""
 
-_IN_DATA = {
-    "config/settings.toml": _WHAT_IS_ON,
-    "config/plugin-attachments.json": _WHAT_IS_ON,
-    "plugins": _WHAT_IS_ON,
-    "config/profiles": ("prompt",),
-    "config/AGENTS.md": ("prompt",),
-    "config/SYSTEM.md": ("prompt",),
-    "registry/skills": ("plugins", "skills", "commands", "prompt"),
-    "registry/prompts": ("plugins", "skills", "commands"),
-    "registry/rules": ("plugins", "skills", "prompt"),
-    "wiki/.history/log.jsonl": ("memory", "wiki", "prompt"),
-    "inbox": ("inbox",),
-    "runs": ("history",),
-    "sessions": ("sessions",),
+_CHANGES = {
+    "plugins": ("plugins", "commands", "prompt", "models"),
+    "data/config/profiles": ("prompt",),
+    "data/config/AGENTS.md": ("prompt",),
+    "data/config/SYSTEM.md": ("prompt",),
+    "data/sessions": ("sessions",),
+    "state/running": ("sessions",),
+    "state/plugin-grants.json": ("plugins",),
+    "state/plugin-pauses.json": ("plugins",),
+    "state/approvals.json": ("approvals",),
+    "state/accounts/accounts.json": ("accounts", "models"),
+    "state/accounts/audit.jsonl": ("accounts",),
+    "state/marketplaces.json": ("marketplaces",),
+    "state/marketplaces": ("marketplaces",),
+    "plugins.configure": ("plugins",),
+    "sessions.forget": ("sessions",),
 }
-_IN_STATE = {
-    "plugin-trust.json": _WHAT_IS_ON,
-    "installed": _WHAT_IS_ON,
-    "extensions": _WHAT_IS_ON,
-    "plugin-grants.json": ("plugins",),
-    "plugin-pauses.json": ("plugins",),
-    "approvals.json": ("approvals",),
-    "running": ("sessions", "history"),
-    "connections.json": ("apps", "plugins"),
-    "broker.json": ("secrets",),
-    "accounts/accounts.json": ("accounts", "models"),
-    "accounts/audit.jsonl": ("accounts",),
-    "marketplaces.json": ("marketplaces",),
-    "marketplaces": ("marketplaces",),
-}
-_UNSEEN = {"plugins.configure": "plugins", "apps.login": "apps"} | {
-    f"sessions.{name}": "sessions" for name in ("forget", "rewind", "undoRewind", "rename")
-}
-"""Methods that may change none of those files."""
+"""The topics that go stale with a change to a file in one of the roots, or after a method that may change none.
+
+A feature adds to this with `CHANGES` in its `__init__.py`.
+"""
 
 _READS = (".list", ".get", ".show", ".search", ".preview", ".events")
 """Looking would take longer than these methods do."""
@@ -51,8 +49,10 @@ class ChangeNotifier:
     """Tells a host which topics have changed. A topic is a group of methods, whose results may now differ."""
 
     def __init__(self, roots: Roots, tell: Callable[[str], None]) -> None:
-        places = ((roots.data, _IN_DATA), (roots.state, _IN_STATE))
-        self._topics = {str(root / path): topics for root, paths in places for path, topics in paths.items()}
+        self._topics = _topics_by_cause()
+        folders = {"data": roots.data, "state": roots.state}
+        parts = ((cause, *cause.split("/", 1)) for cause in self._topics if "/" in cause)
+        self._paths = {cause: str(folders[root] / path) for cause, root, path in parts}
         self._seen = self._look()
         self._tell = tell
         self._lock = threading.Lock()
@@ -63,14 +63,21 @@ class ChangeNotifier:
             return
         with self._lock:
             before, self._seen = self._seen, self._look()
-            stale = {_UNSEEN[after]} if after in _UNSEEN else set()
-            if before != self._seen:
-                stale.update(*(self._topics[path] for path in before if before[path] != self._seen[path]))
-            for topic in sorted(stale):
+            causes = [after, *(cause for cause in before if before[cause] != self._seen[cause])]
+            for topic in sorted({topic for cause in causes for topic in self._topics.get(cause, ())}):
                 self._tell(topic)
 
     def _look(self) -> dict[str, Stamp | None]:
-        return {path: _stamp_if_readable(path) for path in self._topics}
+        return {cause: _stamp_if_readable(path) for cause, path in self._paths.items()}
+
+
+def _topics_by_cause() -> dict[str, set[str]]:
+    features = (import_module(f"harness_core.features.{name}") for name in in_features("__init__"))
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    for changes in (_CHANGES, *(vars(feature).get("CHANGES", {}) for feature in features)):
+        for cause, topics in changes.items():
+            found[cause].update(topics)
+    return dict.fromkeys(_WHAT_IS_ON, found["plugins"]) | found
 
 
 def _stamp_if_readable(path: str) -> Stamp | None:

@@ -3,3 +3,5 @@
 LIST_TOOLS, CALL_TOOL = "mcp_list_tools", "mcp_call_tool"
 CONNECTIONS_FILE = "connections.json"
 SWITCH_PREFIX = "apps:app:"
+
+CHANGES = {"plugins": ("apps",), f"state/{CONNECTIONS_FILE}": ("apps", "plugins"), "apps.login": ("apps",)}

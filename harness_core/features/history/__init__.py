@@ -1,1 +1,3 @@
 """Past runs: reading, importing and searching them."""
+
+CHANGES = {"data/runs": ("history",), "state/running": ("history",)}

@@ -1,1 +1,3 @@
 """What agents propose, until a person accepts or rejects it."""
+
+CHANGES = {"data/inbox": ("inbox",)}
