@@ -31,6 +31,7 @@ class Runs:
         self.folder = data_root / "runs"
         self._pruned = Journal(self.folder / ".pruned.jsonl", _Pruned)
         """Facts and proposals may still quote a pruned run, and forgetting its session or user must find them."""
+        self._removed = self.folder / ".removed"
         self._sessions: dict[str, tuple[Stamp | None, str]] = {}
         """Forgetting a user asks every run for its session, again for each session of theirs."""
 
@@ -92,6 +93,7 @@ class Runs:
     def erase(self, names: Collection[str]) -> None:
         """Remove runs, and the note of any that was pruned."""
         with locked(self._pruned.path):
+            remove_tree(self._removed)
             for name in names:
                 self._remove(name)
             if self._pruned.path.exists():
@@ -108,9 +110,12 @@ class Runs:
             yield run
 
     def _remove(self, name: str) -> None:
-        """`run.json` goes last, so that a removal which is cut short can be finished."""
+        """`run.json` goes last and in one step with its folder, so a removal that is cut short can be finished."""
         for path in strict_glob(folder := self.folder / name, "*"):
             if path.name != "run.json":
                 remove_tree(path)
-        remove_tree(folder)
+        remove_tree(self._removed)
+        with storing(folder), suppress(FileNotFoundError):
+            folder.rename(self._removed)
+        remove_tree(self._removed)
         self._sessions.pop(name, None)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from harness_core.errors import Conflict, StorageError
 from harness_core.storage import forks
-from harness_core.storage.names import new_id
 
 Stamp = tuple[int, int, int, int]
 
@@ -231,18 +230,16 @@ def locked_unless_busy(path: Path, refusal: str) -> Iterator[None]:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """A hidden folder that takes the place of `target` if the block succeeds."""
-    import shutil
-
-    staging = target.with_name(f".{new_id()}")
-    try:
-        with storing(target):
-            yield staging
-            shutil.rmtree(target, ignore_errors=True)
-            staging.rename(target)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+def staged(folder: Path) -> Iterator[Path]:
+    """Lock a folder, and give a hidden one whose entries move into it, each whole, if the block succeeds."""
+    with locked(folder), storing(folder):
+        remove_half_written(folder, "")
+        try:
+            yield (staging := folder / f".{os.urandom(8).hex()}.tmp")
+            for name in names_in(staging):
+                (staging / name).rename(folder / name)
+        finally:
+            remove_tree(staging)
 
 
 def remove_files(folder: Path) -> None:

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import shutil
+import sys
 import threading
 
 import pytest
@@ -205,6 +206,17 @@ def test_pruning_makes_room_before_it_writes_and_holds_the_run_meanwhile(home, m
 
     monkeypatch.setattr("os.write", when_full)
     assert home.harness.history.prune(0).runs and not events.parent.exists()
+
+
+def test_a_prune_that_is_killed_at_its_last_step_leaves_nothing_to_find(home, monkeypatch):
+    home.run(prompt="zebra", session_id="s")
+    assert home.harness.history.search("zebra")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("os.rmdir", lambda *_, **__: sys.exit())
+        home.harness.history.prune(0)
+    assert not home.harness.history.search("zebra")
+    home.harness.sessions.forget("s")
+    assert not [path for path in (home.data / "runs").iterdir() if path.is_dir()]
 
 
 def test_a_user_whose_runs_and_sessions_were_pruned_is_still_forgotten_whole(home):

@@ -17,7 +17,7 @@ from harness_core.features.proposals import File
 from harness_core.plugins.manifest import ENTRY_POINT_GROUP
 from harness_core.plugins.plugin import plugin_id
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.storage.files import locked, staged, write_atomic
+from harness_core.storage.files import staged, write_atomic
 from harness_core.storage.roots import Roots
 from hookspecs import Context
 from hookspecs.frozen import Frozen
@@ -79,12 +79,11 @@ class ProposedPlugins:
         proposal = _proposal_in(item)
         folder = self._data_root / "plugins" / proposal.name
         files = {path: text.encode() for path, text in proposal.contents().items()}
-        with locked(folder.parent):
+        with staged(folder.parent) as staging:
             if not _holds(folder, files):  # as it does after an attempt that was cut short
-                with staged(folder) as staging:
-                    for path, content in files.items():
-                        write_atomic(staging / path, content)
-                    self._check_free(proposal.name)
+                self._check_free(proposal.name)
+                for path, content in files.items():
+                    write_atomic(staging / proposal.name / path, content)
         return proposal.name
 
     def _check_free(self, id: str) -> None:

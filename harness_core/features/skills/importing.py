@@ -5,11 +5,10 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from harness_core.errors import Conflict, UsageError
-from harness_core.storage.files import locked, staged, storing, write_atomic
+from harness_core.storage.files import names_in, staged, storing, write_atomic
 from harness_core.storage.walk import walk
 from hookspecs.frozen import Frozen
 
@@ -37,16 +36,14 @@ class SkillFolder(Frozen, frozen=True, forbid_unknown_fields=True):
 def store(skills: Sequence[SkillFolder], home: Path, taken: set[str], switch_off: Callable[[str], None]) -> None:
     """Store all of the skills or, if one is refused, none. Each is off before its folder appears."""
     contents = [_checked(skill) for skill in skills]
-    with locked(home), ExitStack() as stagings:
-        with storing(home):
-            home.mkdir(exist_ok=True)
-            taken = {name.casefold() for name in (*taken, *os.listdir(home))}
+    with staged(home) as staging:
+        taken = {name.casefold() for name in (*taken, *names_in(home))}
         for skill in skills:
             if skill.name.casefold() in taken:
                 raise Conflict(f"There is already a skill {skill.name!r}.", "To keep both, rename its folder.")
             taken.add(skill.name.casefold())
         for skill, content in zip(skills, contents, strict=True):
-            folder = stagings.enter_context(staged(home / skill.name))
+            folder = staging / skill.name
             for file in skill.files:
                 write_atomic(folder / file.path, content[file.path])
                 (folder / file.path).chmod(0o700 if file.executable else 0o600)

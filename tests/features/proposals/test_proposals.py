@@ -1,3 +1,5 @@
+import os
+import sys
 import tomllib
 from pathlib import Path
 
@@ -70,6 +72,18 @@ def test_accepting_replaces_nothing_and_checks_the_item_again(home):
     file.write_text(file.read_text().replace("__init__.py", "../../escape.py"))
     with pytest.raises(UsageError):
         home.harness.inbox.accept(item.id)
+
+
+def test_accepting_again_clears_away_what_a_killed_attempt_left(home, monkeypatch):
+    propose(home)
+    [item] = home.harness.inbox.list()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("pathlib.Path.rename", lambda *_: sys.exit())
+        patch.setattr("shutil.rmtree", lambda *_, **__: sys.exit())
+        home.harness.inbox.accept(item.id)
+    assert os.listdir(home.data / "plugins")
+    home.harness.inbox.accept(item.id)
+    assert os.listdir(home.data / "plugins") == ["listener"]
 
 
 def test_events_follow_every_write_whoever_made_it(home):
