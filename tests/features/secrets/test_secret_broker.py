@@ -177,9 +177,7 @@ def test_a_secret_is_redacted_in_each_common_form(secret, before):
         assert form not in redactor.text(before + form)
 
 
-@given(
-    st.text("abXY09", min_size=12, max_size=99), st.binary(max_size=80), st.binary(max_size=2), st.integers(0, 300)
-)
+@given(st.text("abXY09", min_size=12, max_size=99), st.binary(max_size=80), st.binary(max_size=2), st.integers(0, 300))
 def test_base64_leaves_no_byte_of_a_secret_however_it_is_aligned_wrapped_and_streamed(secret, before, after, cut):
     (redactor := Redactor()).add("S", secret := f"<{secret}>")
     printed = base64.encodebytes(before + secret.encode() + after).decode()
