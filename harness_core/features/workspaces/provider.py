@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from harness_core.errors import Refused, UsageError
+from harness_core.errors import HarnessError, Refused, UsageError
 from harness_core.features.workspaces.checkouts import Backup, clone
 from harness_core.features.workspaces.snapshot import snapshot_of
 from harness_core.ports.workspaces import Report, Repository, ScratchWorkspaces, Workspace
@@ -70,20 +70,21 @@ class GitWorkspaces(ScratchWorkspaces):
         for place, checkout in self._record(session_id).read().checkouts.items():
             try:
                 self._save(session_id, place, checkout)
-            except Refused as error:
+            except HarnessError as error:
                 failures.append(error.message)
         if failures:
             raise Refused("\n".join(failures))
 
     def release(self, session_id: str, *, force: bool = False) -> None:
         if force:
+            self._discard(session_id, ".")
             for path in (self.path(session_id), self._own(session_id)):
                 remove_tree(path)
             if self._backup_url:
                 Backup(self._backup_url, f"refs/harness/{file_name(session_id)}").delete()
             return
         for place, checkout in self._record(session_id).read().checkouts.items():
-            if _is_replaceable(self.path(session_id) / place, checkout):
+            if self._holds(session_id, place, checkout.safe, and_no_more=True):
                 self._discard(session_id, place)
         super().release(session_id)
 
@@ -115,12 +116,15 @@ class GitWorkspaces(ScratchWorkspaces):
                 raise Refused(f"The workspace's backup cannot be read. {error.message}") from error
             report("The backup cannot be read, so the turn goes on with the files that are here.")
             return
-        if not (present and known) or latest not in (None, known.saved):
+        if present and known and (not backup or latest == known.saved):
+            return
+        # The backup has lost it, or has it from a push whose success was never recorded.
+        if present and (latest is None or self._holds(session_id, place, latest)):
+            self._write(session_id, place, _Checkout(repository, latest, latest))
+        else:
             report(f"Restoring {repository.url} from its backup" if latest else f"Cloning {repository.url}")
             self._replace(session_id, place, repository, backup if latest else None)
             report(f"{repository.url} is ready")
-        elif backup and latest != known.saved:  # the backup has lost it, so it must be saved again
-            self._write(session_id, place, _Checkout(repository, None))
 
     def _replace(self, session_id: str, place: str, repository: Repository, backup: Backup | None) -> None:
         """Make a checkout from its backup or its origin. Work that is there and nowhere else is moved aside."""
@@ -130,31 +134,38 @@ class GitWorkspaces(ScratchWorkspaces):
         saved = backup.restore(repository.url, fresh) if backup else None
         if not saved:
             clone(repository.url, repository.ref, fresh)
-        with snapshot_of(fresh) as snapshot:
+        with snapshot_of(fresh, self._own(session_id)) as snapshot:
             checkout = _Checkout(repository, snapshot.id, saved)
         how = "restored from its backup" if saved else "cloned again"
         notes = [f"{repository.url} was {how}."] if saved or known else []
         if known and path.is_dir() and any(path.iterdir()):
-            if _is_replaceable(path, known):
+            if self._holds(session_id, place, known.safe, and_no_more=True):
                 self._discard(session_id, place)
             else:
-                path.rename(aside := self._own(session_id) / f"kept-{new_id()}")
-                notes.append(f"The files that were here held more than the backup, and are now in {aside}.")
+                aside = self._own(session_id) / f"kept-{new_id()}"
+                note = f"The files that were here held more than the backup, and are now in {aside}."
+                self._write(session_id, place, known, note)  # first, so that no kill can hide where they went
+                path.rename(aside)
         self._write(session_id, place, checkout, *notes)
         fresh.rename(path)
 
     def _save(self, session_id: str, place: str, checkout: _Checkout) -> None:
         if backup := self._backup(session_id, place):
-            with snapshot_of(self.path(session_id) / place) as snapshot:
+            with snapshot_of(self.path(session_id) / place, self._own(session_id)) as snapshot:
                 if snapshot.id != checkout.safe:
                     backup.save(snapshot, checkout.saved)
                     self._write(session_id, place, checkout.replace(safe=snapshot.id, saved=snapshot.id))
 
+    def _holds(self, session_id: str, place: str, id: str | None, *, and_no_more: bool = False) -> bool:
+        """Whether a checkout is known to be as in that snapshot, and if asked, to have nothing that one leaves out."""
+        with suppress(HarnessError), snapshot_of(self.path(session_id) / place, self._own(session_id)) as snapshot:
+            return snapshot.id == id and (not and_no_more or snapshot.is_whole())
+        return False
+
     def _discard(self, session_id: str, place: str) -> None:
         """Delete a checkout. It is moved first, since half of one would pass for the agent's deletions."""
-        spare = self._own(session_id) / "spare"
-        remove_tree(spare)
-        with storing(spare):
+        remove_tree(spare := self._own(session_id) / "spare")
+        with storing(spare), suppress(FileNotFoundError):
             (self.path(session_id) / place).rename(spare)
         remove_tree(spare)
 
@@ -172,13 +183,6 @@ class GitWorkspaces(ScratchWorkspaces):
 
     def _own(self, session_id: str) -> Path:
         return self.folder / ".sessions" / file_name(session_id)
-
-
-def _is_replaceable(path: Path, checkout: _Checkout) -> bool:
-    """Whether deleting it would lose nothing. If that cannot be told, it would."""
-    with suppress(Refused, OSError), snapshot_of(path) as snapshot:
-        return snapshot.id == checkout.safe and snapshot.is_whole()
-    return False
 
 
 def _address(given: str, ref: str | None) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 from harness_core.errors import Refused
 from harness_core.sandbox.git import AS_COMMITTED, run_git
+from harness_core.storage.files import storing
 
 git = partial(run_git, error=Refused)
 
@@ -25,8 +26,8 @@ _UNFINISHED = ("refs/stash", "logs/refs/stash", "rebase-merge", "rebase-apply", 
 
 
 @contextmanager
-def scratch_repository() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="harness-git-") as folder:
+def scratch_repository(inside: Path | None = None) -> Iterator[Path]:
+    with storing(inside or gettempdir()), TemporaryDirectory(prefix="harness-git-", dir=inside) as folder:
         git(Path(folder), "init", "--quiet", "--bare", "--template=")
         (Path(folder) / "info").mkdir()
         (Path(folder) / "info/attributes").write_text(AS_COMMITTED)
@@ -109,6 +110,7 @@ class CheckoutSnapshot:
 
 
 @contextmanager
-def snapshot_of(checkout: Path) -> Iterator[CheckoutSnapshot]:
-    with scratch_repository() as repository:
+def snapshot_of(checkout: Path, scratch: Path) -> Iterator[CheckoutSnapshot]:
+    """It copies files into the folder `scratch`, which must go when the session does, since a kill leaves them."""
+    with scratch_repository(scratch) as repository:
         yield CheckoutSnapshot(repository, checkout)

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import pytest
 
@@ -178,3 +179,28 @@ def test_an_ignored_file_that_was_added_by_force_stays_in_the_backup(tmp_path, o
     (prepare(second, origin) / "a.txt").write_text("more work")
     second.preserve_at_turn_end("s")
     assert (prepare(third, origin) / ".env").read_text() == "wanted"
+
+
+def killed_at(monkeypatch, target, action, *arguments, **options):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(target, lambda *_, **__: sys.exit())
+        action(*arguments, **options)
+
+
+def test_a_push_that_was_never_recorded_leaves_the_ignored_files_in_place(tmp_path, origin, backup, monkeypatch):
+    path = prepare(provider := GitWorkspaces(tmp_path / "spaces", backup=backup), origin)
+    for name in ("new.txt", ".env"):
+        (path / name).write_text("x")
+    killed_at(monkeypatch, "os.replace", provider.preserve_at_turn_end, "s")
+    assert git(backup, "for-each-ref")
+    assert (prepare(provider, origin) / ".env").exists() and provider.take_note("s") is None
+    (path / "new.txt").write_text("y")
+    provider.preserve_at_turn_end("s")
+    assert (prepare(GitWorkspaces(tmp_path / "other", backup=backup), origin) / "new.txt").read_text() == "y"
+
+
+def test_an_end_that_is_cut_short_leaves_no_half_of_a_checkout(tmp_path, origin, monkeypatch):
+    prepare(provider := GitWorkspaces(tmp_path / "spaces"), origin)
+    killed_at(monkeypatch, "os.rmdir", provider.release, "s", force=True)
+    assert not provider.path("s").exists()
+    assert git(prepare(provider, origin), "status", "-s") == ""
