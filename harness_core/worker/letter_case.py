@@ -27,6 +27,19 @@ def as_listed(path: str, top: str = "/") -> str:
     return os.path.join(as_listed(folder, top), name)
 
 
+def aliases(paths: Iterable[bytes]) -> dict[bytes, bytes]:
+    """Those of the paths that are only another spelling of one of them, each with the one that is listed."""
+    groups: dict[str, list[str]] = {}
+    for path in map(os.fsdecode, paths):
+        groups.setdefault(_folded(path), []).append(path)
+    return {
+        os.fsencode(path): os.fsencode(listed)
+        for group in groups.values()
+        for path in (group if len(group) > 1 else ())
+        if (listed := as_listed(path, os.path.commonpath(group))) != path and listed in group
+    }
+
+
 def without_short_names(path: str) -> str:
     """On a Windows drive, `.git` is also `GIT~1`."""
     return as_listed(path) if "~" in path else path

@@ -38,6 +38,7 @@ from harness_core.storage.document import Versioned, check_version
 from harness_core.storage.files import storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.roots import Roots
+from harness_core.worker.letter_case import aliases, as_listed
 from hookspecs import ToolError
 
 if TYPE_CHECKING:
@@ -129,10 +130,10 @@ class Recorder:
             if isinstance(path, str):
                 with suppress(ToolError):  # the tool refuses it too
                     named = Path(resolve(path, self._cwd))
-                    self._files[bytes(named)] = before = read_entry(bytes(named), self._checkpoint)
-                    if before and before.is_unread:
-                        self._backups.keep_uncopied(bytes(named), "discarded")
-                    self._files |= {bytes(folder): None for folder in named.parents if not os.path.lexists(folder)}
+                    unmade = (folder for folder in named.parents if not os.path.lexists(folder))
+                    for copied, before in self._copy(map(bytes, (named, *unmade))).items():
+                        if before and before.is_unread:
+                            self._backups.keep_uncopied(copied, "discarded")
             if reach != "its path":
                 if not self._checkout.top:
                     self._note(_NO_REPOSITORY)
@@ -196,7 +197,7 @@ class Recorder:
                 self._tree.skip()
             self._take(self._check)
             if self._tree:
-                return [one for path in paths for one in self._tree.unrecoverable(path)]
+                return [one for path in paths for one in self._tree.unrecoverable(self._as_listed(path))]
         return paths
 
     def close(self, *, unsure: bool = False) -> None:
@@ -247,7 +248,7 @@ class Recorder:
                     backups.keep_uncopied(uncopied, fate)
                 return None
         if by_job or not is_plain:
-            return backups.keep(path, place, fate, is_moved=is_moved, is_plain=is_plain)
+            return backups.keep(self._as_listed(path), place, fate, is_moved=is_moved, is_plain=is_plain)
         return None
 
     def _prepare(self, paths: list[bytes] | None) -> None:
@@ -255,10 +256,22 @@ class Recorder:
         with self._guarded():
             if paths is None or self._checkpoint.added > _SCAN_AFTER:
                 self._take(lambda: None)
-            elif not self._tree and (new := [path for path in paths if path not in self._files]):
-                copies = {path: read_entry(path, self._checkpoint) for path in new}
-                self._files |= copies
+            elif not self._tree and (copies := self._copy(paths)):
                 self._mark_running(copies)
+
+    def _copy(self, paths: Iterable[bytes]) -> dict[bytes, PathState | None]:
+        """Add to `_files` those that it lacks. Where case is ignored, a write may give a file the path's spelling."""
+        copies: dict[bytes, PathState | None] = {}
+        for path in paths:
+            if (listed := self._as_listed(path)) not in self._files:
+                copies[listed] = read_entry(listed, self._checkpoint)
+            if listed != path and (given := os.path.dirname(listed) + path[path.rindex(b"/") :]) not in self._files:
+                copies.setdefault(given, None)
+        self._files |= copies
+        return copies
+
+    def _as_listed(self, path: bytes) -> bytes:
+        return os.fsencode(as_listed(os.fsdecode(path), os.fsdecode(self._checkout.top) or self._cwd))
 
     def _take(self, check: Callable[[], None]) -> None:
         """Scan the whole repository, at most once in a turn, even if that fails."""
@@ -278,9 +291,10 @@ class Recorder:
         step = self._found() if self._is_watching else Step(1)
         changes = {change.path: change for change in step.changes}
         ignored, full = set(step.ignored), self._checkpoint.added + MAX_COPIED
+        unlisted = aliases(self._files)
         for path, before in self._files.items():
             keep = self._checkpoint if self._checkpoint.added < full else None  # a rewind needs only its hash
-            self._files[path] = after = read_entry(path, keep)
+            self._files[path] = after = None if path in unlisted else read_entry(path, keep)
             later = changes.pop(path, None)  # the scan came after the first write
             is_moved_in = later.unsure if later else path in ignored and "its path" not in self._calls.values()
             if after != before:

@@ -21,6 +21,7 @@ from harness_core.features.checkpoints.store import (
 )
 from harness_core.host.guarded_files import parent_of
 from harness_core.worker.confine.notices import enclosing
+from harness_core.worker.letter_case import aliases
 
 _TEMPORARY = ".harness-rewind.tmp"
 """One name, so that finishing a rewind that was killed leaves none behind."""
@@ -104,8 +105,9 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
         for first, *_ in history.by_path.values()
         if first.before and not history.holds(first.before)
     }
+    unlisted = aliases(history.by_path)
     for path, (first, *others) in history.by_path.items():
-        if _is_at(path, now := read_entry(path), first.before):
+        if _is_at(path, now := None if path in unlisted else read_entry(path), first.before):
             continue
         is_only_copy = now and now.is_unread and (now.content in lost or not stat.S_ISREG(now.mode))
         if (is_only_copy or not history.holds(first.before)) and not PathChange(path, now, first.before).keeps_content:
@@ -123,6 +125,9 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
             del changes[path]
             if change.after:
                 conflicts.append(path)
+    for path in unlisted.keys() & changes.keys():
+        if (other := changes.get(unlisted[path])) is None or other.after:  # what stays there has this name too
+            conflicts += [] if _is_folder(changes.pop(path).after) and os.path.isdir(path) else [path]
     for path in sorted(changes):
         if changes[path].after and _is_blocked(path, changes):
             del changes[path]
@@ -179,8 +184,9 @@ def apply(changes: Sequence[PathChange], contents: FileCheckpoint) -> list[bytes
     A path that is neither as it was planned from nor on its way is somebody's newer work, and is left.
     """
     left, todo = list[bytes](), list[PathChange]()
+    unlisted = aliases(change.path for change in changes)
     for change in changes:
-        now = read_entry(change.path)
+        now = None if change.path in unlisted else read_entry(change.path)
         is_half_done = (now is None and _changes_kind(change)) or (_is_folder(now) and _is_folder(change.after))
         if now == change.before or is_half_done:
             todo.append(change.replace(before=now))

@@ -34,6 +34,7 @@ from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import storing
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
+from harness_core.worker.letter_case import aliases
 from hookspecs import Message, UserMessage
 
 _NO_FILES = "The conversation alone can go back: pass --no-files, or files=False."
@@ -230,9 +231,9 @@ class Rewinder:
         timeline, checkpoint = self._timelines.of(session.id), self._store.checkpoint(session.id, pending.rewind.id)
         with storing(checkpoint.folder):
             checkpoint.folder.mkdir(parents=True)
-        changes, left = [], []
+        changes, left, unlisted = [], [], aliases(change.path for change in plan.changes)
         for change in plan.changes:
-            if (now := read_entry(change.path, checkpoint)) != change.before:
+            if (now := None if change.path in unlisted else read_entry(change.path, checkpoint)) != change.before:
                 raise Conflict(f"{shown(change.path, session.cwd)} has just changed, so nothing was rewound.")
             if now and now.is_unread and not (change.keeps_content or checkpoint.link(change.path, now)):
                 left.append(change.path)
