@@ -29,6 +29,7 @@ from harness_core.worker.confine.bounds import remove_folder, within
 from harness_core.worker.confine.record import Refusal
 from hookspecs import ToolError
 
+_WITHHELD = "The person's {} is not given to commands, since it may be a credential or lead to one."
 _MOST_TOLD = 5
 _TAIL = 20_000
 _DAYS_A_CACHE_IS_KEPT = 30
@@ -46,6 +47,7 @@ class SessionShell:
         self._readable = places.real(readable)
         self._outputs: set[Path] = set()
         self._environment: tuple[object, dict[str, str]] = None, {}
+        self._withheld: set[str] = set()
         self._shell = Shell(_cache_of(roots, context), self._decide, self._check_fallback)
 
     @classmethod
@@ -69,12 +71,13 @@ class SessionShell:
             )
         except (OSError, SandboxError) as error:
             raise ToolError(f"Cannot start the command: {error}") from error
-        return ShellProcess(started, context, self, access if confined else None)
+        withheld = self._withheld - added.keys()
+        return ShellProcess(started, context, partial(self._refusals, access, command, withheld) if confined else None)
 
     def has_jobs(self) -> bool:
         return self._shell.is_busy()
 
-    def refusals(self, access: Access, output: str, *, failed: bool) -> str:
+    def _refusals(self, access: Access, command: str, withheld: set[str], output: str, failed: bool) -> str:
         """Programs try much that they can do without, so a path is told of only if it may be what went wrong."""
         refusals = self._shell.refusals(access, output)
         if not re.search(r"index\.lock|write new.index", output):  # `git status` would refresh it, and does without
@@ -86,6 +89,9 @@ class SessionShell:
         lines = list(dict.fromkeys(self._explain(refusal, access) for refusal in refusals))
         if any(each.kind == "protected" for each in refusals) and re.search("unable to (unlink old|create)", output):
             lines.insert(0, "git could not check out a protected file. Finish with `git restore PATH`, unconfined.")
+        if withheld:
+            words = re.findall(r"\$\{?(\w+)", command) + re.findall(r"\w+", output if failed else "")
+            lines += (_WITHHELD.format(name) for name in sorted(withheld.intersection(words)))
         return "\n".join(f"[Sandbox: {line}]" for line in lines[:_MOST_TOLD])
 
     def close(self) -> None:
@@ -95,7 +101,8 @@ class SessionShell:
         """The environment without secrets. Filtering it costs as much as a quick command, so is done once a turn."""
         key = context.root.run_id or object(), frozenset(keys)
         if self._environment[0] != key:
-            self._environment = key, without_secret_variables(shareable_environment(keys))
+            self._environment = key, without_secret_variables(shared := shareable_environment(keys))
+            self._withheld = shared.keys() - self._environment[1].keys()
         return self._environment[1]
 
     def _access(self, command: str, context: CallContext, given: Sequence[ShellAccess]) -> Access:
@@ -163,13 +170,12 @@ class SessionShell:
 
 
 class ShellProcess:
-    """One command, as a tool sees it. `access` is None if it is unconfined."""
+    """One command, as a tool sees it. `explain` is given its output and whether it failed, unless it is unconfined."""
 
-    def __init__(self, command: Command, context: CallContext, shell: SessionShell, access: Access | None) -> None:
+    def __init__(self, command: Command, context: CallContext, explain: Callable[[str, bool], str] | None) -> None:
         self._command = command
         self._clock = context.clock
-        self._shell = shell
-        self._access = access
+        self._explain = explain
         self._redactor = context.redactor
         self._live = LiveOutput(context.redactor)
         self._tail = self._held = ""
@@ -195,7 +201,7 @@ class ShellProcess:
 
     def refusals(self) -> str:
         tail, self._tail = self._tail, ""
-        return self._shell.refusals(self._access, tail, failed=bool(self._command.wait(0))) if self._access else ""
+        return self._explain(tail, bool(self._command.wait(0))) if self._explain else ""
 
     def kill(self) -> None:
         self._command.kill()

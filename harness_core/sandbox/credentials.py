@@ -16,6 +16,14 @@ _SECRET_NAME = (
     r"|_PWD?$|(^|_)OAUTH$|WEBHOOK(_URL)?$"
 )
 """The name of a variable, an option or a setting, in upper case."""
+_ABOUT_SECRET = (
+    r"\w*(TOKENS|_(LIMIT|BUDGET|COUNT|LENGTH|SIZE|TTL|TIMEOUT|LIFETIME|EXPIRY|EXPIRES_IN|SECONDS|MINUTES|DAYS|PORT))"
+    r"=\d{1,9}[a-z]?"
+    r"|\w*_(TYPE|MODE|METHOD|PROVIDER|BACKEND|ALGORITHM)=[A-Za-z][\w-]{0,15}"
+    r"|(?!\w*(SECRET|WEBHOOK|DSN))\w*_(URL|URI|ENDPOINT|HOST|DOMAIN|ISSUER)"
+    r"=(https?://)?[a-z\d.-]+(:\d+)?(/[a-z_.-]{1,20}[\d.]{0,3})*/?"
+)
+"""A name and a plain value that only say something of one: `TOKEN_LIMIT=4096`, `AUTH_URL=https://example.com/login`."""
 _SECRET_VALUE = (
     r"-----BEGIN [A-Z ]*PRIVATE KEY"
     r"|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|A[KS]IA(?![_-])|AIza|eyJhbGci|npm_|hf_)[\w-]{16}"
@@ -99,7 +107,9 @@ def is_same_secret(given: str, expected: str) -> bool:
 
 def _is_secret(name: str, value: str) -> bool:
     """Whether the name says so. A switch or a folder is none all the same: `DISABLE_WEBHOOK`, `HOST_PWD`."""
-    return bool(re.search(_SECRET_NAME, name.upper())) and not _is_switch_or_folder(value)
+    if not re.search(_SECRET_NAME, name := name.upper()):
+        return False
+    return not (_is_switch_or_folder(value) or re.fullmatch(_ABOUT_SECRET, f"{name}={value}"))
 
 
 def _is_secret_value(value: str) -> bool:

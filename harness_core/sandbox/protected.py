@@ -64,16 +64,20 @@ _KEYS = """
 """
 
 
-def frozen(folders: Iterable[str]) -> tuple[str, ...]:
-    """What must not be changed, made or moved aside when these folders are open to writing."""
+def frozen(folders: Iterable[str], linked_settings: Iterable[str] = ()) -> tuple[str, ...]:
+    """What must not be changed, made or moved aside when these folders are open to writing.
+
+    `linked_settings` are those in subfolders, which only a `survey` finds.
+    """
     if not (folders := tuple(folders)):
         return ()
     named = [*places.installation(), *_in_home(_IN_THE_HOME, folders), *_in_home(_IN_A_PROJECT, folders)]
-    named += [*_of_policy(folders), *_looked_in_by_host(), *_loaded_at_start(folders)]
+    named += [*_of_policy(folders), *_looked_in_by_host(), *_loaded_at_start(folders), *linked_settings]
     for folder in map(Path, filter(os.path.isdir, folders)):
         if ".git" not in folder.parts:
             own = [f"{top}/{name}" for top in project_folders(folder) for name in _IN_A_PROJECT.split()]
-            named += [*own, *_linked_settings(own), *_of_repository(folder)]
+            links = (link for path in own for link in places.links_in(path))
+            named += [*own, *filter(settings.is_run, links), *_of_repository(folder)]
     passed = dict(places.links_on(named))
     plain = {path for path in named if path == os.path.abspath(path) and not within(path, passed)}
     resolved = [*sorted(plain), *places.real(path for path in named if path not in plain), *passed]
@@ -141,12 +145,6 @@ def _library_names() -> list[str]:
     stems = "|".join(_LOADED_ON_DEMAND.split())
     known = re.findall(rf"\blib(?:{stems})\.so\.[.\d]+", places.text_of("/etc/ld.so.cache"))
     return sorted({*loaded, *known, f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"})
-
-
-def _linked_settings(paths: Iterable[str]) -> Iterator[str]:
-    """Links such as `.claude/settings.json`, whose targets count as theirs. One to instructions runs nothing."""
-    links = (link for path in paths for link in places.links_in(path))
-    return (link for link in links if link.endswith((".json", ".jsonc", ".toml", ".yaml", ".yml")))
 
 
 def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from harness_core.redaction import names_credential
 from harness_core.sandbox.places import blocking_links, config_home, home, real, text_of
 from harness_core.storage.files import Stamp, stamp
 from harness_core.storage.walk import repository_of
+from harness_core.worker.confine.settings import is_run
 
 _MOST_FOLDERS = 5000
 _MOST_INCLUDES = 200
@@ -78,10 +79,22 @@ def checkout_of(cwd: Path) -> Path | None:
     return None if top and top != cwd and Path(home()).is_relative_to(top) else top
 
 
-def repositories_in(folders: Iterable[str]) -> list[Repository]:
-    """Those that the folders lie in or hold."""
-    tops = dict.fromkeys(repository_of(Path(top)) for folder in folders for top in (folder, *_checkouts_below(folder)))
-    return [Repository(top, each.resolve()) for top in tops if top for each in git_folders(top)]
+class Survey(NamedTuple):
+    """The repositories that some folders lie in or hold, and the links there that stand for settings."""
+
+    repositories: list[Repository]
+    linked_settings: list[str]
+
+
+def survey(folders: Iterable[str]) -> Survey:
+    checkouts, links = [], list[str]()
+    for folder in folders:
+        checkouts.append(folder)
+        for inner, entries in _listings(folder):
+            checkouts += [inner] * (".git" in entries)
+            links += (entry.path for entry in entries.values() if entry.is_symlink() and is_run(entry.path))
+    tops = dict.fromkeys(repository_of(Path(top)) for top in checkouts)
+    return Survey([Repository(top, each.resolve()) for top in tops if top for each in git_folders(top)], links)
 
 
 def git_folders(cwd: Path) -> list[Path]:
@@ -145,17 +158,15 @@ def git_credentials(cwd: Path) -> Iterator[str]:
             yield from (word for name, _, value in headers if names_credential(name) for word in value.split()[-1:])
 
 
-def _checkouts_below(top: str) -> Iterator[str]:
-    """The nearest first, so that the limit leaves out only deep ones."""
+def _listings(top: str) -> Iterator[tuple[str, dict[str, os.DirEntry[str]]]]:
+    """Each folder with its entries. The nearest come first, so that the limit leaves out only deep ones."""
     pending = [top]
     for folder in islice(pending, _MOST_FOLDERS):
-        with suppress(OSError), os.scandir(folder) as entries:
-            is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
-            if ".git" in is_folder:
-                yield folder
-            if "CACHEDIR.TAG" not in is_folder and "pyvenv.cfg" not in is_folder:
-                names = (name for name in is_folder if is_folder[name] and name not in (".git", "node_modules"))
-                pending += (f"{folder}/{name}" for name in sorted(names))
+        with suppress(OSError), os.scandir(folder) as listing:
+            yield folder, (entries := {entry.name: entry for entry in listing})
+            if "CACHEDIR.TAG" not in entries and "pyvenv.cfg" not in entries:
+                names = (name for name, entry in entries.items() if entry.is_dir(follow_symlinks=False))
+                pending += (f"{folder}/{name}" for name in sorted(names) if name not in (".git", "node_modules"))
 
 
 def _path(start: Path | str, setting: str) -> str:

@@ -18,7 +18,7 @@ from harness_core.sandbox import diagnosis, places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.notices import Subscribe
 from harness_core.sandbox.proxy import Proxy
-from harness_core.sandbox.repositories import Repository, borrowed_objects, checkout_of, git_folders, repositories_in
+from harness_core.sandbox.repositories import Repository, Survey, borrowed_objects, checkout_of, git_folders, survey
 from harness_core.sandbox.running import Launch, Sandbox, SandboxError
 from harness_core.sandbox.unsupervised import ProtectedFiles
 from harness_core.storage.files import Stamp, stamp
@@ -122,6 +122,8 @@ class Shell:
         with self._lock:
             started = self._started_for(access if confined else None, {**env, **added})
             sandbox = started.sandbox
+            if confined:
+                toolchains.reset_git_settings(self._cache)
             if follow:
                 follow(sandbox.notices())
             snapshot = None
@@ -213,9 +215,9 @@ class Shell:
             os.makedirs(folder, 0o700, exist_ok=True)
         Path(self._record).touch(0o600)
         tools = toolchains.prepare(os.environ, (*access.write, *access.read), self._cache, Path(settings))
-        repositories = repositories_in({access.cwd, *access.write})
+        repositories = (found := survey({access.cwd, *access.write})).repositories
         worktrees = {each: each.worktrees_stamp() for each in repositories}
-        bounds = _bounds(access, tools, env.get("PATH", os.defpath), repositories)
+        bounds = _bounds(access, tools, env.get("PATH", os.defpath), found)
         bounds = bounds._replace(
             tmp=own,
             own_read=(*bounds.own_read, settings),
@@ -258,7 +260,7 @@ class Shell:
             record.add(self._record, Refusal("protected", path))
 
 
-def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repositories: list[Repository]) -> Bounds:
+def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, found: Survey) -> Bounds:
     cwd, write, read = Path(access.cwd), list(access.write), [access.cwd, *access.read]
     if top := checkout_of(cwd):
         git = list(map(str, git_folders(cwd)))
@@ -268,11 +270,11 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
     named = [*tools.read, *places.installation()]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
     links = places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")])
-    placeholders = [link for each in repositories for link in each.placeholders()]
+    placeholders = [link for each in found.repositories for link in each.placeholders()]
     # uv deletes an environment whose Python is gone.
     placeholders += places.blocking_links(f"{folder}/.venv/bin/python" for folder in (*project_folders(cwd), *write))
     unmade = (path for path in access.hidden if not os.path.exists(path))  # only what is there can be hidden
-    frozen = (*protected.frozen(write), *access.frozen, *unmade)
+    frozen = (*protected.frozen(write, found.linked_settings), *access.frozen, *unmade)
     return Bounds(
         own_read=places.outermost(
             path for path in (*access.shown, *places.installation()) if within(path, access.hidden)

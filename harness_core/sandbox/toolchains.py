@@ -170,12 +170,24 @@ def _is_out_of_sight(folder: str, readable: tuple[str, ...]) -> bool:
 def _link_parts(theirs: str, readable: Iterable[str], own: Path) -> None:
     """Give the sandbox's own folder of settings a link to each entry of the person's in which something can be read."""
     inside = (path.removeprefix(f"{theirs}/") for path in map(os.path.normpath, readable))
-    for name in {path.partition("/")[0] for path in inside if not os.path.isabs(path)}:
-        if os.path.realpath(own / name) != os.path.realpath(target := f"{theirs}/{name}"):
-            with suppress(OSError):
-                os.rename(own / name, own / f"{name}.{new_id()}")  # a command has made its own
-            with suppress(FileExistsError):
-                os.symlink(target, own / name)
+    for name in {path.partition("/")[0] for path in inside if not os.path.isabs(path)} - {"git"}:
+        _relink(own / name, f"{theirs}/{name}")
+
+
+def reset_git_settings(cache: Path) -> None:
+    """Drop any that a command has left in the sandbox's folder of settings, since even `git status` would run them."""
+    _relink(cache / "config/git", f"{places.config_home()}/git")
+
+
+def _relink(link: Path, target: str) -> None:
+    with suppress(OSError):
+        if os.readlink(link) == target:
+            return
+    link.parent.chmod(0o700)
+    with suppress(FileNotFoundError):
+        os.rename(link, f"{link}.{new_id()}")  # a command has made its own
+    with suppress(FileExistsError):
+        os.symlink(target, link)
 
 
 def _condas_links(theirs: str, own: Path) -> dict[str, str]:

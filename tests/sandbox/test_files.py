@@ -273,6 +273,15 @@ def test_settings_in_subfolders_cannot_be_planted_but_packages_and_clones_keep_t
     assert protected.is_protected(f"{box.work}/pkg/.claude/settings.json", [str(box.work)])
 
 
+@pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
+def test_the_target_of_a_subfolders_linked_settings_is_protected(box):
+    (box.work / "pkg/.claude").mkdir(parents=True)
+    for link, target in ((".mcp.json", "a"), (".claude/settings.json", "b"), (".claude/CLAUDE.md", "c")):
+        (box.work / target).touch()
+        (box.work / "pkg" / link).symlink_to(box.work / target)
+    assert box("for f in a b c; do echo $f > $f; done 2>/dev/null; cat a b c") == "c\n"
+
+
 def test_a_write_reaches_a_files_other_names_only_if_all_of_them_may_be_written(box):
     (cached := box.outside / "cached").write_text("old\n")
     cached.chmod(0o750)

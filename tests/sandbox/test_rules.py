@@ -138,6 +138,13 @@ def test_a_jobs_question_is_withdrawn_when_the_turn_ends(home, site):
     assert len(asked) == 1 and not home.harness.questions.list() and not site.seen
 
 
+def test_the_model_is_told_of_a_withheld_variable_that_its_command_misses(home, monkeypatch):
+    for name in ("DB_PASSWORD", "CI_TOKEN", "OTHER_TOKEN"):
+        monkeypatch.setenv(name, "hush")
+    told = bash(home, "echo $DB_PASSWORD CI_TOKEN is not set; false")
+    assert "person's DB_PASSWORD" in told and "person's CI_TOKEN" in told and "OTHER" not in told
+
+
 def test_a_refusal_says_how_to_ask_for_a_path_and_asking_gives_that_path_alone(home):
     (data := home.folder / "data").mkdir()
     (data / "file").write_text("kept")

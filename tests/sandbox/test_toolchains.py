@@ -176,6 +176,13 @@ def test_a_tool_can_save_its_settings_beside_those_of_the_person_that_it_reads(b
 
 
 @both
+def test_git_obeys_no_settings_that_an_earlier_command_has_left(box):
+    plant = "cd $XDG_CONFIG_HOME; rm git; mkdir git; git config -f git/config core.fsmonitor planted; chmod 500 ."
+    assert box(f"{plant}; git config core.fsmonitor") == "planted\n"
+    assert box("git config core.fsmonitor") == "[1]"
+
+
+@both
 def test_the_variables_in_mises_settings_lose_their_credentials(box):
     put(box.home / ".config/mise/config.toml", '[tools]\nnode = "26"\n[env]\nGITHUB_TOKEN = "hush"\n')
     put(box.home / ".config/mise/.env", "KEY=hush\n")
@@ -206,6 +213,8 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
     gone |= {f"DB{n}": value for n, value in enumerate(strings)}
     kept = {"OLDPWD": "/", "DB": "host=a user=b", "JAVA_OPTS": "-Djavax.net.ssl.trustStorePassword=changeit"}
     kept |= {"HOST_PWD": "/usr", "DISABLE_WEBHOOK": "true", "REGION": "ASIA_SOUTHEAST_1_PRODUCTION"}
+    kept |= {"AUTH_URL": "https://id.a.test/oauth2/v2.0/token", "TOKEN_LIMIT": "4096", "JWT_ALGORITHM": "HS256"}
+    gone |= {"TOKEN_URL": "https://a.test/t/9f8e7d6c5b4a", "WEBHOOK_URL": "https://a.test/alerts", "PASS_PROD": "1234"}
     assert credentials.without_secret_variables(gone | kept) == kept
 
 

@@ -11,9 +11,11 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from harness_core.errors import StorageError
+from harness_core.cancel import CancelToken
+from harness_core.errors import HarnessError, StorageError
 from harness_core.sandbox.git import run_git
 from harness_core.sandbox.places import text_of
+from harness_core.sandbox.process import ended_by
 from harness_core.sandbox.repositories import git_settings, values
 from harness_core.storage.files import regular, storing
 
@@ -63,8 +65,8 @@ class IndexCopy:
             folders = {folder.rpartition(b"/")[0] for folder in folders} - found
         return found
 
-    def compare(self) -> None:
-        with suppress(StorageError, OSError):
+    def compare(self, cancel: CancelToken) -> None:
+        with suppress(HarnessError, OSError), ended_by(cancel):
             names = self._git("diff", "-z", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
             if self._has_attributes:
                 names += self._git("ls-files", "-z", "--", _CONVERTED)

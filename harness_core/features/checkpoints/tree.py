@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import Refused, StorageError
 from harness_core.features.checkpoints.borrowed import IndexCopy
 from harness_core.features.checkpoints.ignoring import Ignores
@@ -67,7 +68,10 @@ class WorkTree:
         """The first scan. `check` raises to give up."""
         earlier = self._load("copies")
         remove_tree(self._cache.folder / "git")
-        paths = set(self._list_all(check))
+        try:
+            paths = set(self._list_all(check, stop_diffs := CancelToken()))
+        finally:
+            stop_diffs.cancel()
         for size, path in sorted((found.size, path) for path in paths if (found := self._status(path))):
             check()
             known = earlier.copies.get(path)
@@ -151,7 +155,7 @@ class WorkTree:
             for name in set(os.listdir(self._cache.folder)) - wanted:
                 os.unlink(self._cache.folder / name)
 
-    def _list_all(self, check: Callable[[], None]) -> Iterator[bytes]:
+    def _list_all(self, check: Callable[[], None], stop_diffs: CancelToken) -> Iterator[bytes]:
         """List every folder that is not ignored, and give the files whose bytes git may not hold."""
         seen, folders, count = self._seen, [self.top], 0
         diffs: list[threading.Thread] = []
@@ -164,10 +168,12 @@ class WorkTree:
             seen.folders[folder] = listing
             if (count := count + len(listing)) > MAX_ENTRIES:
                 raise Refused(f"The repository has more than {MAX_ENTRIES:,} files.")
+            if (attributes := listing.get(b".gitattributes")) and stat.S_ISFIFO(attributes.mode):
+                stop_diffs.cancel()  # git would wait on it for ever
             if b".git" in listing and (borrowed := IndexCopy.of(folder, self._git_folder(folder))):
                 self._borrow(borrowed)
                 seen.repositories.append(folder)
-                diffs.append(threading.Thread(target=borrowed.compare, name="git diff", daemon=True))
+                diffs.append(threading.Thread(target=borrowed.compare, args=[stop_diffs], name="git diff", daemon=True))
                 diffs[-1].start()
             prefix = folder + b"/"
             for name, status in listing.items():

@@ -19,9 +19,10 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks, ShellAccess
 from harness_core.host.guarded_files import resolve
 from harness_core.plugins.registry import PluginRegistry
+from harness_core.sandbox.places import real
 from harness_core.sandbox.probe import Proof, proven
 from harness_core.sandbox.protected import is_protected, keys
-from harness_core.sandbox.repositories import repositories_in
+from harness_core.sandbox.repositories import Survey, survey
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine.bounds import within
 from hookspecs import Ask, Deny, ToolCall
@@ -37,7 +38,7 @@ class _TurnCache(msgspec.Struct):
 
     run_id: str | None = None
     proof: Proof | None = None
-    git_folders: tuple[str, ...] | None = None
+    survey: Survey | None = None
     outputs: set[str] = set()
     """Files that commands made by redirection. Only logs stay for the next turn, as the person may edit the rest."""
 
@@ -82,7 +83,7 @@ class Verdicts:
     def _on_command(self, context: CallContext, script: str, written: list[str]) -> _Outcome:
         if len(script) > _LONGEST_SCRIPT:
             return Ask("It is too long to be checked."), None
-        git_folders, proof = self._git_folders(context), self._proof(context)
+        git_folders, proof = _git_folders(context), self._proof(context)
         outputs = _turn_cache(context).outputs
         loss = deletions.loss_in(script, context.folders, partial(self._unrecoverable, context), outputs)
         opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
@@ -91,9 +92,9 @@ class Verdicts:
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
-            _turn_cache(context).git_folders = None
+            _turn_cache(context).survey = None
         verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
-        if opens_git or (loss and ".git/" in loss):  # git must not read settings that a command has left for it
+        if opens_git or (loss and ".git/" in loss):  # git must not read settings that a job leaves for it
             settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
             return verdict, ShellAccess(variables={"XDG_CONFIG_HOME": settings})
         return verdict, ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
@@ -109,21 +110,27 @@ class Verdicts:
         cache.proof = cache.proof or proven(self._roots)
         return cache.proof
 
-    def _git_folders(self, context: CallContext) -> tuple[str, ...]:
-        if (cache := _turn_cache(context)).git_folders is None:
-            cache.git_folders = tuple(dict.fromkeys(str(each.git_folder) for each in repositories_in(context.folders)))
-        return cache.git_folders
-
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
-        in_git = ".git" in Path(path.lower()).parts or within(path, self._git_folders(context))
+        closed = (*_git_folders(context), *real(_survey(context).linked_settings))
+        is_closed = ".git" in Path(path.lower()).parts or within(path, closed)
         is_open = within(path, context.folders) and not within(path, keys(context.folders))
-        return is_open and not in_git and not is_protected(path, context.folders)
+        return is_open and not is_closed and not is_protected(path, context.folders)
+
+
+def _survey(context: CallContext) -> Survey:
+    cache = _turn_cache(context)
+    cache.survey = cache.survey or survey(context.folders)
+    return cache.survey
+
+
+def _git_folders(context: CallContext) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(each.git_folder) for each in _survey(context).repositories))
 
 
 def _turn_cache(context: CallContext) -> _TurnCache:
     cache = context.resources.keep(_TurnCache, _TurnCache)
     if cache.run_id != context.root.run_id:
-        cache.run_id, cache.proof, cache.git_folders = context.root.run_id, None, None
+        cache.run_id, cache.proof, cache.survey = context.root.run_id, None, None
         cache.outputs = {path for path in cache.outputs if path.endswith((".log", ".out", ".pid"))}
     return cache
 

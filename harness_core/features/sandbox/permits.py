@@ -20,7 +20,7 @@ from harness_core.host.features import ShellAccess
 from harness_core.network import Destination, HostPattern
 from harness_core.sandbox import places, protected
 from harness_core.sandbox.closed import ClosedPaths
-from harness_core.sandbox.repositories import repositories_in
+from harness_core.sandbox.repositories import survey
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine.bounds import within
@@ -179,7 +179,7 @@ class Permits:
             return Deny(f"The rule {denying} closes {path}.")
         is_closed = kind == "write" and protected.is_protected(path, context.folders)
         # A git folder can be opened, since its hooks stay protected.
-        if is_closed and not any(Path(path) == each.git_folder for each in repositories_in(context.folders)):
+        if is_closed and not any(Path(path) == each.git_folder for each in survey(context.folders).repositories):
             return Deny(f"{path} is protected, since it runs later outside the sandbox.")
         # A rule for the whole tool does not count, and one for a folder must cover whatever is in it.
         subject = PathSubject(f"{path}/{new_id()}/{new_id()}" if is_folder else path, context.folders[0])

@@ -23,6 +23,12 @@ def is_setting(path: str, folders: Iterable[str]) -> bool:
     return next((name in NAMES for name in names if name in NAMES or name in PACKAGES), False)
 
 
+def is_run(link: str) -> bool:
+    """Whether a link's target is settings, as for `.claude/settings.json`. One to instructions runs nothing."""
+    *_, folder, name = link.split("/")
+    return name in NAMES or (folder in NAMES and name.endswith((".json", ".jsonc", ".toml", ".yaml", ".yml")))
+
+
 def first_below(folder: str) -> str | None:
     """The path, from a folder, of some settings in it. Raises `OSError` if a part of it cannot be listed."""
     pending = [""]

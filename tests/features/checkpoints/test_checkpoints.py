@@ -44,6 +44,7 @@ def test_the_repository_is_untouched_and_none_of_its_programs_runs(project, with
         ("", "", "git update-index --skip-worktree b && echo TWO > b"),
         ("", "", "git update-index --split-index && git gc -q"),
         ("", "", "echo junk > .git/index"),
+        ("", "", "mkfifo .gitattributes && touch b"),
         ("", "", "cd src && git init -q && git add a && git commit -qm inner"),
         ("", "echo b > .gitignore && git add -f b", ""),
         ("", "echo odd > \"$(printf 'src/\\377\\n x')\"", ""),

@@ -341,14 +341,14 @@ def test_making_a_worktree_is_refused_with_the_way_to_ask(home, git):
     assert "Only `unconfined` changes it" in home.results()[1]
 
 
-def test_git_that_may_change_the_history_reads_no_settings_that_a_command_left(home, git, monkeypatch):
+def test_git_reads_no_settings_that_a_command_left(home, git, monkeypatch):
     monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home.folder / "settings"))
     left = "printf '[core]\\nfsmonitor = touch ran' > $XDG_CONFIG_HOME/git/config"
     home.run(bash(f"rm -f $XDG_CONFIG_HOME/git; mkdir $XDG_CONFIG_HOME/git; {left}"), "Done.", allow=["bash"])
     assert not home.run(bash("git add -A"), "Done.", mode="auto").denied and not (home.work / "ran").exists()
     home.run(bash("date; git status"), "Done.", mode="auto")
-    assert (home.work / "ran").exists()  # where the history is append-only
+    assert not (home.work / "ran").exists()
 
 
 def test_a_commit_in_a_submodule_is_free(home, git):
