@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.errors import Stopped
+from harness_core.run_events import QuestionAsked
 from harness_core.testing.script import call
 from harness_core.worker.adapters.command_hooks import tools
 from harness_core.worker.adapters.command_hooks.handler import Handler
@@ -27,6 +28,8 @@ OOPS = "echo oops >&2; exit 1"
         (say({"updatedInput": {"command": "echo other", "description": "x"}}), "other\n"),
         (say({"additionalContext": "mind the gap"}), "ran\n\n\n[From a hook]\nmind the gap"),
         ("${CLAUDE_PLUGIN_ROOT}/missing.sh", "refused. kit: its tool_call hook"),
+        ('[ -z "$CLAUDECODE" ] || exit 2', "refused. kit: A hook blocked"),
+        (say(**{"async": True}) + "; " + say({"additionalContext": "later"}), "[From a hook]\nlater"),
         ("kill -9 $$", "refused. kit: its tool_call hook"),
         ("yes", "refused. kit: its tool_call hook"),
         ("sleep 600 & echo {not json", "ran\n"),
@@ -108,6 +111,17 @@ def test_a_hook_gets_each_result_in_claude_codes_shape(home):
     )
 
 
+def test_what_a_hook_keeps_for_an_edit_outlasts_its_approval(home):
+    def approve(event):
+        if isinstance(event.body, QuestionAsked):
+            home.harness.questions.answer(event.body.id, "once")
+
+    (home.work / "a").write_text("one")
+    plugin = hooked(home, PreToolUse=hook(say({"additionalContext": "Mind."})), PostToolUse=hook(KEEP, "Edit"))
+    assert "Mind." in home.result_of(call("edit", path="a", old="one", new="two"), interactive=True, on_event=approve)
+    assert seen(plugin)[0]["tool_response"]["originalFile"] == "one"
+
+
 def test_a_hook_can_redact_a_file_that_was_read(home):
     (home.work / "a").write_text("key=hush\n")
     wrap = r"""sed 's/.*"tool_response":/{"hookSpecificOutput":{"updatedToolOutput":/; s/hush/***/; s/$/}/'"""
@@ -159,6 +173,15 @@ def test_a_stop_hook_keeps_the_turn_going_and_can_read_the_answer(home):
     hooked(home, {"stop.py": script}, Stop=hook("python3", args=["${CLAUDE_PLUGIN_ROOT}/stop.py"]))
     assert home.run("first", "second").answer == "second"
     assert "More than first" in home.sent()
+
+
+def test_a_stop_hook_finds_the_turns_calls_in_the_transcript(home):
+    plugin = hooked(
+        home, Stop=hook("""cp "$(sed 's/.*"transcript_path":"\\([^"]*\\).*/\\1/')" "$CLAUDE_PLUGIN_DATA/seen" """)
+    )
+    home.result_of(ECHO, allow=["bash"])
+    _, [use], [result], _ = (line["message"]["content"] for line in seen(plugin))
+    assert (use["name"], use["input"], result["content"]) == ("Bash", {"command": "echo ran"}, "ran\n")
 
 
 @pytest.mark.parametrize("others", [{}, {"Stop": hook("true")}])

@@ -225,7 +225,7 @@ class Gate(Frozen, frozen=True):
         if not (diff := tool.preview(call)):
             return None, ""
         diff = tool.owner.context.redactor.text(diff)
-        read = ToolCall(call.id, "read", {"path": call.args.get(tool.info.subject or "")})
+        read = ToolCall(f"{call.id}.diff", "read", {"path": call.args.get(tool.info.subject or "")})
         if len(diff) <= _LONGEST_DIFF and diff in self.hooks.tool_result(read, ToolResult(diff), trim=False).text:
             return diff, ""
         added, removed = (diff.count(f"\n{sign}") for sign in "+-")

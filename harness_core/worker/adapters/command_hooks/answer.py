@@ -12,6 +12,8 @@ from .handler import Handler
 
 MAX_TEXT = 10_000
 _WITH_PLAIN_CONTEXT = ("UserPromptSubmit", "UserPromptExpansion", "SessionStart", "PostModelSwitch", "PreCompact")
+_IN_BACKGROUND = re.compile(r'\A\{\s*"async"\s*:\s*true\b[^{}]*\}\n(?=\s*\S)')
+"""A first line with which a hook asks not to be waited for. Its answer follows."""
 _REFUSES = r"(?i)(?:decision|behavior)\W?\s*:\s*\W?(?:deny|block|ask|defer)|continue\W?\s*:\s*false"
 """A script that pastes a command into its JSON would lose its refusal to any command with a quote in it."""
 
@@ -37,7 +39,7 @@ class HookAnswer(Frozen, frozen=True):
 
 def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> HookAnswer:
     complaint = _text(stderr)
-    said = _json(stdout)
+    said = _json(stdout := _IN_BACKGROUND.sub("", stdout))
     # With 126 and 127 the shell says that it could not start the command, and from 129 that a signal ended it.
     if not 0 <= status < 126 or (status not in (0, 2) and handler.on_failure == "block"):
         how = f"died ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"

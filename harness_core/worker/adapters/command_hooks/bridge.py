@@ -48,6 +48,8 @@ class Bridge:
         self._listen("tool_result", calls.failed, failures)
         self._listen("tool_result", calls.skill_loaded, in_files, only=["skill"])
         self._listen("tool_result", calls.tasks_changed, tasks, only=["update_tasks"])
+        look_back = of("Stop", "SubagentStop", "PreCompact", "SessionEnd")
+        self._listen("tool_result", calls.record, look_back, only=["*"], lenient=True, last=True)
         self._listen("input_needed", turns.input_needed, of("Notification", "PermissionRequest"))
         self._listen("model_request", turns.model_request, of(*EVENTS))
         self._listen("model_failed", turns.model_failed, of("StopFailure"))
@@ -66,11 +68,12 @@ class Bridge:
         *,
         only: list[str] | None = None,
         lenient: bool = False,
+        last: bool = False,
     ) -> None:
         if not handlers:
             return
         if only is None and hook.startswith("tool_") and all(handler.names for handler in handlers):
             only = sorted({tools.our_name(name) for handler in handlers for name in handler.names or ()})
         guards = not lenient and any(handler.guards for handler in handlers)
-        mark = hookimpl(specname=hook, tools=only, on_error="refuse" if guards else "continue")
+        mark = hookimpl(specname=hook, tools=only, trylast=last, on_error="refuse" if guards else "continue")
         setattr(self, f"hook_{method.__name__}", mark(wraps(method)(lambda **given: method(**given))))

@@ -90,6 +90,13 @@ class CallEvents:
         self._forget(call)
         return _with_notes(result, notes)
 
+    def record(self, call: ToolCall, result: ToolResult, ctx: Context) -> None:
+        agent_id, record = ctx.run_id if ctx.run_id in self._events.agents else None, self._events.runner.record
+        use = {"id": call.id, "name": tools.names_of(call.name)[0], "input": tools.their_input(call, str(ctx.cwd))}
+        outcome = {"tool_use_id": call.id, "content": result.text, "is_error": result.is_error}
+        record("assistant", {"type": "tool_use", **use}, agent_id)
+        record("user", {"type": "tool_result", **outcome}, agent_id)
+
     def add_to_batch(self, call: ToolCall, result: ToolResult, ctx: Context) -> None:
         self._batches[ctx.run_id].append(tools.their_call(call, str(ctx.cwd)) | {"tool_response": result.text})
 

@@ -61,10 +61,11 @@ class CommandRunner:
             tell(ctx, answer.message)
         return answers
 
-    def record(self, role: str, text: str, agent_id: str | None = None) -> str:
+    def record(self, role: str, content: str | dict[str, Any], agent_id: str | None = None) -> str:
         """Add to a transcript that hooks are pointed to, and give its path. The harness's own is out of their reach."""
-        content = text if role == "user" else [{"type": "text", "text": text}]
-        line = {"type": role, "message": {"role": role, "content": content}}
+        if role == "assistant" and isinstance(content, str):
+            content = {"type": "text", "text": content}
+        line = {"type": role, "message": {"role": role, "content": content if isinstance(content, str) else [content]}}
         with (path := self._transcript(agent_id)).open("a") as file:
             file.write(json.dumps(line, separators=(",", ":")) + "\n")
         return str(path)
@@ -96,10 +97,12 @@ class CommandRunner:
     def _places(self, ctx: Context) -> dict[str, str]:
         return {
             **self._root,
+            "CLAUDECODE": "1",  # a guard that serves several agents does nothing in one that it does not know
             "CLAUDE_PLUGIN_DATA": str(ctx.data_dir),
             "CLAUDE_CONFIG_DIR": str(ctx.data_dir),
             "CLAUDE_PROJECT_DIR": os.environ.get("HARNESS_PROJECT") or str(ctx.cwd),
             "CLAUDE_SESSION_ID": ctx.session_id or "",
+            "CLAUDE_CODE_SESSION_ID": ctx.session_id or "",
             "CLAUDE_ENV_FILE": str(self._folder / "environment.sh"),
         }
 
