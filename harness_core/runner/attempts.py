@@ -84,6 +84,8 @@ class Attempts:
                 named = turn.workspace if turn.workspace and turn.workspace.repositories else None
                 workspace = named or session.workspace or turn.workspace
                 turn = turn.replace(model=turn.model or session.model, workspace=workspace)
+            elif turn.caller.user_id:
+                self._eraser.before_first_turn(claim, session_id)
             claim.cancel.check()
             self._wakeups.note(session_id, run_id, turn)
             return self._harness.sessions.run(

@@ -16,6 +16,7 @@ from harness_core.agent.forgetting import Forgotten, digest_of
 from harness_core.agent.runs import Runs
 from harness_core.agent.user_records import UserRecords
 from harness_core.api.harness import Harness
+from harness_core.host.features import FeatureHooks
 from harness_core.runner.database import Claim, Database
 from harness_core.runner.users import Users
 from harness_core.storage.damage import skipping_damage
@@ -43,8 +44,15 @@ class Eraser:
     """
 
     def __init__(
-        self, database: Database, harness: Harness, catalog: SessionCatalog, user_records: UserRecords, shares: bool
+        self,
+        database: Database,
+        harness: Harness,
+        catalog: SessionCatalog,
+        user_records: UserRecords,
+        features: FeatureHooks,
+        shares: bool,
     ) -> None:
+        self._features = features
         self._database = database
         self._harness = harness
         self._catalog = catalog
@@ -69,6 +77,11 @@ class Eraser:
         digests = [digest_of(id) for id in (session_id, user_id) if id]
         if self._database.read(_IS_AMONG_NEWS, self._progress.read().done_until, digests, claim=claim):
             self._catch_up()
+
+    def before_first_turn(self, claim: Claim, session_id: str) -> None:
+        """An id that is used again must not inherit a workspace or a backup that an absent runner has yet to delete."""
+        if self._database.read(_IS_AMONG_NEWS, _Progress().done_until, [digest_of(session_id)], claim=claim):
+            self._features.session_discarded(session_id=session_id)
 
     def _follow(self) -> None:
         pause = 0.0

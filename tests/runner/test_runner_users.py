@@ -172,14 +172,16 @@ def test_a_runner_that_cannot_forget_her_fails_her_turns_alone(fleet):
     assert fleet.run("Hello", caller=ALICE).status == "done" and not holds(runner, "zanzibar")
 
 
-def test_a_shared_workspace_whose_id_is_in_use_again_stays(fleet, home):
+def test_a_shared_workspace_whose_id_is_in_use_again_starts_empty_and_then_stays(fleet, home):
     workspaces = ScratchWorkspaces(home.folder / "shared")
     away = fleet.thread(workspaces=workspaces)
     fleet.run("zanzibar", session_id="s", caller=ALICE)
+    (hers := workspaces.path("s") / "hers.txt").touch()
     fleet.retire(away)
     fleet.client.users.forget("alice")
     fleet.thread(workspaces=workspaces)
-    fleet.run("Back again", session_id="s", caller=ALICE)
+    fleet.run("The id is free", session_id="s", caller=BOB)
+    assert not hers.exists()
     (work := workspaces.path("s") / "new.txt").touch()
     again(fleet, away, workspaces=workspaces)
     eventually(lambda: not holds(away, "zanzibar"))
