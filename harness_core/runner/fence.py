@@ -13,20 +13,21 @@ _HELD = "SELECT true FROM procrastinate_jobs WHERE id = %s AND attempts = %s AND
 
 
 class FencedPolicy(ToolPolicy):
-    """The application's policy, with the database's word that the turn is still this runner's."""
+    """The application's policy, and before it the database's word that the turn is still this runner's."""
 
     def __init__(self, policy: ToolPolicy, database: Database) -> None:
         self._policy = policy
         self._database = database
 
-    def authorize(self, session: Session, tool: str) -> bool:
-        return self._policy.authorize(session, tool)
-
-    def scope(self, session: Session, call: ToolCall) -> Ask | Deny | None:
+    def authorize(self, session: Session, tool: str) -> bool | Deny:  # type: ignore[override]
+        """The gate takes a `Deny` here too, and asks again once a question is answered."""
         try:
             _check(self._database, session.id)
         except StorageError as error:
             return Deny(f"The runner could not confirm that it still has this turn. {error}")
+        return self._policy.authorize(session, tool)
+
+    def scope(self, session: Session, call: ToolCall) -> Ask | Deny | None:
         return self._policy.scope(session, call)
 
     def approval(self, session: Session, call: ToolCall) -> str | None:
