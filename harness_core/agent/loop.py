@@ -299,7 +299,10 @@ class TurnLoop:
         return False
 
     def _steer(self, messages: Sequence[SteeringMessage]) -> bool:
-        return self._turn.steering.deliver(messages, self._accept_steering, self._turn.context, self._turn.say)
+        turn = self._turn
+        return turn.steering.deliver(
+            messages, self._accept_steering, turn.context, turn.say, turn.conversation.messages
+        )
 
     def _accept_steering(self, prompt: Prompt) -> tuple[Prompt, list[UserMessage]]:
         """A message that a `user_prompt` hook answers stays out of the conversation, and the turn goes on."""

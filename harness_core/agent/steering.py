@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Protocol
 
@@ -20,7 +21,7 @@ from harness_core.storage.document import Versioned, find, save
 from harness_core.storage.files import locked, remove_tree
 from harness_core.storage.names import file_name, new_id
 from harness_core.storage.roots import Roots
-from hookspecs import Image, Prompt, UserMessage
+from hookspecs import Image, Message, Prompt, UserMessage
 from hookspecs.frozen import Frozen
 from hookspecs.text import well_formed
 
@@ -128,8 +129,12 @@ class Steering:
         accept: Callable[[Prompt], tuple[Prompt, Sequence[UserMessage]]],
         context: CallContext,
         say: Callable[..., None],
+        stored: Sequence[Message],
     ) -> bool:
-        """Pass each through `accept`, which may raise `Stopped`, to `say`. The result says whether any got there."""
+        """Pass each through `accept`, which may raise `Stopped`, to `say`. The result says whether any got there.
+
+        The first may be `stored` already, by an attempt that died before it took the message off the queue.
+        """
         accepted = False
         for message in messages:
             try:
@@ -138,7 +143,9 @@ class Steering:
                 context.cancel.check()
                 context.emit(SteeringRefused(str(refusal), message.id))
             else:
-                say(*added, UserMessage(prompt.text, prompt.images, message.source))
+                said = UserMessage(prompt.text, prompt.images, message.source)
+                if self._seen or said not in takewhile(lambda one: isinstance(one, UserMessage), reversed(stored)):
+                    say(*added, said)
                 context.emit(SteeringDelivered(message.id))
                 accepted = True
             self._seen.add(message.id)

@@ -27,7 +27,7 @@ from harness_core.run_events import (
     UserSaid,
 )
 from harness_core.storage.names import file_name, new_id
-from hookspecs import AssistantMessage, ToolMessage
+from hookspecs import AssistantMessage, ToolMessage, UserMessage
 
 _CHARACTERS_A_SECOND = 20_000
 """A growing part is rewritten whole, so the longer it is, the less often."""
@@ -72,15 +72,20 @@ class _Transcriber:
         self._calls: dict[str, str] = {}
         """The part of each call that is running. Some servers use one call id again in a later reply."""
         self._output: dict[str, str] = {}
+        self._earlier_calls: dict[str, str] = {}
+        """The part that an earlier attempt made for each call that has no result, to use if it is made again."""
+        self._half_reply: list[PartUpdate] = []
+        """What clears an earlier attempt's unfinished reply, once there is another in its place."""
         self._attempt = f"{new_id()[-8:]}."  # `seq` starts again when another machine resumes the run
 
     def __call__(self, event: RunEvent) -> None:
         updates = [update] if (update := self._update(event)) else []
         self._started_at = self._started_at or event.at
-        conversation, has_ended = self._conversation, event.type == RunEnded.TYPE
-        follows_unfinished = event.type == RunStarted.TYPE and conversation.messages and conversation.answer() is None
-        if follows_unfinished or (has_ended and self._has_failed):
-            updates += _mended(conversation, self._store.get_parts(event.session_id), self._started_at)
+        has_ended = event.type == RunEnded.TYPE
+        if event.type == RunStarted.TYPE or (has_ended and self._has_failed):
+            updates += self._mend(event)
+        elif self._half_reply and event.type in (TextDelta.TYPE, AssistantSaid.TYPE):
+            updates, self._half_reply = self._half_reply + updates, []
         if has_ended:
             updates += (_cut_short(id, self._output.get(id, "")) for id in self._calls.values())
         if updates or self._unsent:
@@ -112,15 +117,16 @@ class _Transcriber:
             case UserSaid() if not body.source:
                 return PartUpdate(id, "user", "text", body.text, created_at=event.at)
             case ToolStarted():
-                self._calls[body.call_id] = id = f"{id}:{file_name(body.call_id)}"
-                return PartUpdate(id, "assistant", "tool", tool=body.name, payload=body.args, created_at=event.at)
+                self._calls[body.call_id] = id = self._part_for(body.call_id, id)
+                return PartUpdate(id, "assistant", "tool", "", body.name, body.args, event.at)
             case ToolOutput() if part := self._calls.get(body.call_id):
                 text = self._output.get(part, "") + body.text
                 self._output[part] = text if len(text) <= _LIVE_OUTPUT else text[-_LIVE_OUTPUT // 2 :]
                 return PartUpdate(part, content=self._output[part])
             case ToolFinished():
                 payload = UNSET if body.call_id in self._calls else self._arguments_of(body.call_id)
-                id, kind = self._calls.pop(body.call_id, id), "tool-error" if body.is_error else "tool"
+                id = self._calls.pop(body.call_id, None) or self._part_for(body.call_id, id)
+                kind = "tool-error" if body.is_error else "tool"
                 return PartUpdate(id, "assistant", kind, body.text, body.name, payload, event.at)
             case ArtifactWritten():
                 return PartUpdate(id, "assistant", "artifact", body.name, payload=event.data, created_at=event.at)
@@ -128,28 +134,46 @@ class _Transcriber:
                 return PartUpdate(id, "user", "attachment", body.name, payload=event.data, created_at=event.at)
         return None
 
+    def _part_for(self, call_id: str, event_id: str) -> str:
+        return self._earlier_calls.pop(call_id, None) or f"{event_id}:{file_name(call_id)}"
+
     def _arguments_of(self, call_id: str) -> object:
         """Those of a call that never started, as when it was refused."""
         replies = (one for one in reversed(self._conversation.messages) if isinstance(one, AssistantMessage))
         calls = next(replies, AssistantMessage("")).calls
         return next((self._redactor.json(call.args) for call in calls if call.id == call_id), None)
 
+    def _mend(self, event: RunEvent) -> Iterator[PartUpdate]:
+        """Bring the transcript level with the latest turn, if it was cut short here or on another machine."""
+        conversation = self._conversation
+        if not ((opening := conversation.opening()) and opening.turn):
+            return
+        is_own = (run_id := opening.turn.run_id) == event.run_id
+        if not is_own and conversation.answer() is not None:
+            return
+        parts = [part for part in self._store.get_parts(event.session_id) if part.id.startswith(f"{run_id}:")]
+        messages = conversation.messages[conversation.messages.index(opening) :]
+        reply = next((one for one in reversed(messages) if isinstance(one, AssistantMessage)), AssistantMessage(""))
 
-def _mended(conversation: Conversation, parts: list[Part], at: str) -> Iterator[PartUpdate]:
-    """What the transcript lacks of the latest turn, which was cut short, perhaps by a kill or on another machine."""
-    if not ((opening := conversation.opening()) and opening.turn):
-        return
-    run_id = opening.turn.run_id
-    own = [part for part in parts if part.id.startswith(f"{run_id}:")]
-    if not (opening.source or any((part.role, part.type) == ("user", "text") for part in own)):
-        yield PartUpdate(f"{run_id}:prompt", "user", "text", opening.text, created_at=at)
-    later = conversation.messages[conversation.messages.index(opening) :]
-    answered = Counter(one.call_id for one in later if isinstance(one, ToolMessage) and not one.is_error)
-    replies = [one for one in later if isinstance(one, AssistantMessage)]
-    for call in replies[-1].calls if replies else ():
-        of_call = [part for part in own if part.type == "tool" and part.id.endswith(f":{file_name(call.id)}")]
-        if len(of_call) > answered[call.id]:  # some servers use one id again
-            yield _cut_short(of_call[-1].id, of_call[-1].content)
+        shown, last = {part.content for part in parts if (part.role, part.type) == ("user", "text")}, messages[-1]
+        said = last if shown or opening.source else opening
+        if isinstance(said, UserMessage) and not said.source and said.text not in shown:
+            yield PartUpdate(f"{run_id}:{self._attempt}said", "user", "text", said.text, created_at=self._started_at)
+
+        for part in parts[-1:]:
+            if (part.role, part.type) == ("assistant", "text") and part.content != reply.text:
+                if last is reply and reply.text.startswith(part.content):
+                    yield PartUpdate(part.id, content=reply.text)
+                elif is_own:
+                    self._half_reply = [PartUpdate(part.id, content="")]
+
+        answered = Counter(one.call_id for one in messages if isinstance(one, ToolMessage) and not one.is_error)
+        for call in reply.calls:
+            of_call = [part for part in parts if part.id.endswith(f":{file_name(call.id)}")]
+            if sum(part.type == "tool" for part in of_call) > answered[call.id]:  # some servers use one id again
+                yield _cut_short(of_call[-1].id, of_call[-1].content)
+            if is_own and of_call and call in conversation.open_calls():
+                self._earlier_calls[call.id] = of_call[-1].id
 
 
 def _cut_short(id: str, output: str) -> PartUpdate:

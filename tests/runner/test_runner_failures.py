@@ -330,3 +330,59 @@ def test_a_call_is_refused_with_the_cause_when_the_fence_cannot_be_checked(fleet
     fleet.thread([pay])
     turn = fleet.run("@pay", workspace=None)
     assert turn.denied and "Cannot use the database" in turn.answer and "policy" not in turn.answer
+
+
+def lose_turn_at(fleet, monkeypatch, function, part):
+    """Take the turn from its runner, once, just before it makes such a write."""
+    write, lost = Database.write, []
+
+    def losing(self, claim, called, *values):
+        if claim and called == function and part in str(values) and not lost:
+            lost.append(fleet.sql("SELECT harness_requeue(%s, %s)", claim.job, claim.attempt))
+        return write(self, claim, called, *values)
+
+    monkeypatch.setattr(Database, "write", losing)
+    return lost
+
+
+@pytest.mark.parametrize(
+    ("function", "part"),
+    [
+        ("harness_append", "Heard"),
+        ("harness_put_parts", "Heard: go on"),
+        ("harness_put_parts", '"go on'),
+        ("harness_remove_steering", ""),
+    ],
+)
+def test_a_turn_that_moves_says_and_shows_each_message_once(fleet, monkeypatch, function, part):
+    lost = lose_turn_at(fleet, monkeypatch, function, part)
+    turn = fleet.submit("go", session_id="s", workspace=None)
+    fleet.client.steer("s", "go on")
+    fleet.thread()
+    assert fleet.wait(turn).status == "done" and lost
+    shown = [part.content for part in fleet.client.transcripts.get_parts("s") if part.content]
+    assert shown == [message.text for message in fleet.messages("s")] == ["go", "go on", "Heard: go on"]
+
+
+@pytest.mark.parametrize("moment", ["at the gate", "as it starts"])
+def test_an_approved_call_whose_runner_loses_the_turn_runs_and_is_shown_once(fleet, monkeypatch, moment):
+    calls = []
+
+    def pay() -> str:
+        """Pay."""
+        calls.append("paid")
+        return "paid"
+
+    class Policy(DefaultPolicy):
+        def approval(self, session, call):
+            if moment == "at the gate" and fleet.client.questions.list(answered=True):
+                fleet.sql(TAKE_AWAY)
+
+    fleet.thread([pay], policy=Policy())
+    turn = fleet.run("@pay", session_id="s", gated=["pay"], defer=True, workspace=None)
+    if moment == "as it starts":
+        lose_turn_at(fleet, monkeypatch, "harness_defer", "")
+    fleet.client.questions.answer(fleet.client.questions.list()[0].id, "once")
+    turn = fleet.run("", run_id=turn.run_id, resume=True, workspace=None)
+    assert (turn.status, turn.attempts, calls) == ("done", 2, ["paid"])
+    assert [part.content for part in fleet.client.transcripts.get_parts("s") if part.tool] == ["paid"]
