@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from msgspec import UNSET
 
-from harness_core.agent.conversation import Conversation
 from harness_core.agent.turn import Turn
 from harness_core.host.features import core_hookimpl
 from harness_core.ports.observers import BackgroundSink
-from harness_core.ports.transcripts import Part, PartUpdate, TranscriptStore
+from harness_core.ports.transcripts import PartUpdate, TranscriptStore
 from harness_core.run_events import (
     ArtifactWritten,
     AssistantSaid,
