@@ -124,7 +124,7 @@ class _Transcriber:
                 return PartUpdate(part, content=self._output[part])
             case ToolFinished():
                 payload = UNSET if body.call_id in self._calls else self._arguments_of(body.call_id)
-                id = self._calls.pop(body.call_id, None) or self._part_for(body.call_id, id)
+                id = self._calls.pop(body.call_id, "") or self._part_for(body.call_id, id)
                 kind = "tool-error" if body.is_error else "tool"
                 return PartUpdate(id, "assistant", kind, body.text, body.name, payload, event.at)
             case ArtifactWritten():
