@@ -86,16 +86,17 @@ class Runs:
                     with storing(events):
                         events.write_bytes(b"")  # on a full disk, the note needs the room
                     self._pruned.append([_Pruned(1, run.id, run.session_id or run.id, run.caller.user_id)])
-                    self._remove(name)
+                    self._move_away(name)
+                remove_tree(self._removed)  # NFS keeps a deleted file in its folder for as long as it is open
                 return True
         return False
 
     def erase(self, names: Collection[str]) -> None:
         """Remove runs, and the note of any that was pruned."""
         with locked(self._pruned.path):
-            remove_tree(self._removed)
             for name in names:
-                self._remove(name)
+                self._move_away(name)
+            remove_tree(self._removed)
             if self._pruned.path.exists():
                 self._pruned.replace(run for run in self._pruned.readable() if file_name(run.run_id) not in names)
 
@@ -109,7 +110,7 @@ class Runs:
         if run and file_name(run.id) == name:
             yield run
 
-    def _remove(self, name: str) -> None:
+    def _move_away(self, name: str) -> None:
         """`run.json` goes last and in one step with its folder, so a removal that is cut short can be finished."""
         for path in strict_glob(folder := self.folder / name, "*"):
             if path.name != "run.json":
@@ -117,5 +118,4 @@ class Runs:
         remove_tree(self._removed)
         with storing(folder), suppress(FileNotFoundError):
             folder.rename(self._removed)
-        remove_tree(self._removed)
         self._sessions.pop(name, None)

@@ -131,8 +131,10 @@ def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:
                     os.fsync(file.fileno())
             try:
                 os.replace(temporary, path)
-            except FileNotFoundError:  # `remove_half_written` took it
-                write_atomic(path, content, durable=durable)
+            except FileNotFoundError:
+                if os.path.lexists(temporary):  # the file system allows no such name
+                    raise
+                write_atomic(path, content, durable=durable)  # `remove_half_written` took it
         except BaseException:
             with suppress(OSError):
                 os.unlink(temporary)

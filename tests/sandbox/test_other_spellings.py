@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from harness_core import Harness
 from harness_core.sandbox import bubblewrap
 from harness_core.testing.script import call
 
@@ -45,8 +44,7 @@ def test_a_command_reaches_nothing_closed_by_another_spelling(home, project, mon
 
 
 def test_nor_do_the_file_tools(home, project):
-    home.harness.close()
-    home.harness = Harness(project / "data", project / "state")
+    home.reopen(data_root=project / "data", state_dir=project / "state")
     reads = (call("read", path=path) for path in ("ENV~1", "DATA/sessions/s/session.json"))
     writes = (call("write", path=path, content="") for path in ("head", ".Hg/Sharedpath", "GIT~1/hooks/x", "STATE/x"))
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness_core import Harness
 from harness_core.errors import StorageError
-from harness_core.storage.files import locked
+from harness_core.storage.files import locked, write_atomic
 from harness_core.testing.script import call
 from support import HARNESS, eventually
 
@@ -159,3 +159,21 @@ def test_settings_that_are_kept_with_dotfiles_stay_there(home):
     home.harness.plugins.detach("tasks")
     assert all(link.is_symlink() for link in links)
     assert "chosen" in links[0].read_text() and "tasks" in links[1].read_text()
+
+
+def test_a_home_on_a_drive_that_ignores_case_and_keeps_open_files(home, caseless):
+    home.reopen(data_root=caseless / "data", state_dir=home.state)
+    run_id = home.run().run_id
+    home.harness.wiki.save("library/Tea.md", "one")
+    home.harness.wiki.save("LIBRARY/tea.md", "two")
+    assert os.listdir(caseless / "data/wiki/library") == ["Tea.md"]
+
+    home.harness.history.prune(0)
+    assert not (caseless / "data/runs" / run_id).exists()
+
+
+def test_a_name_that_the_drive_does_not_allow_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "replace", lambda *paths: os.stat(tmp_path / "missing"))  # as exFAT answers `a:b`
+    with pytest.raises(StorageError, match=r"a:b"):
+        write_atomic(tmp_path / "a:b", b"")
+    assert not os.listdir(tmp_path)

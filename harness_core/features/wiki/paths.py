@@ -15,6 +15,7 @@ from blake3 import blake3
 from harness_core.errors import Refused, UsageError
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
+from harness_core.worker.letter_case import as_listed
 
 HOME = "home.md"
 PENDING = ".history/pending.json"
@@ -67,7 +68,7 @@ def stored_path(root: Path, given: str) -> str:
                 wanted = folded(name)
                 name = min((each for each in os.listdir(folder) if folded(each) == wanted), default=name)
         found.append(name)
-    return "/".join(found)
+    return as_listed("/".join([str(root), *found]), str(root)).removeprefix(f"{root}/")
 
 
 def folded(path: str) -> str:
