@@ -35,7 +35,7 @@ def refusals_in(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         if re.search(_READ_ONLY, line) and not bounds.may_write(cwd):
             yield Refusal("write", cwd)
-        words = re.findall(_PATH_IN_TEXT, line)[:40]
+        words = re.findall(_PATH_IN_TEXT, re.sub(r"https?://\S+", "", line))[:40]
         for word in [word for word in words if "/" in word or os.path.islink(os.path.join(cwd, word))][:4]:
             with suppress(OSError, ValueError):
                 if refusal := _refusal_of(os.path.realpath(os.path.join(cwd, word)), word, line, bounds):

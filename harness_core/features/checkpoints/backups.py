@@ -163,9 +163,9 @@ class Backups:
             before: PathState | None = PathState.by_status(status)
         else:
             before = read_entry(path, self._checkpoint)
-        self._unsettled[path], self._kept[path] = place, not (before and before.is_unread)
         dated = None if is_plain else status.st_mtime_ns if status else 0
         self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
+        self._unsettled[path], self._kept[path] = place, not (before and before.is_unread)
         return True
 
     def _take_room(self, place: bytes, size: int) -> bool:

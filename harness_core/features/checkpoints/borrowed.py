@@ -120,4 +120,4 @@ def index_and_objects(top: bytes) -> tuple[Path, Path]:
     private = Path(os.fsdecode(top), ".git")
     if link := text_of(private).removeprefix("gitdir:").strip():
         private = private.parent / link
-    return private, private / text_of(private / "commondir").strip()
+    return private, (private / text_of(private / "commondir").strip()).resolve()  # the checkout may be deleted

@@ -21,7 +21,7 @@ from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import status_of
 from harness_core.sandbox.git import git_records
 from harness_core.sandbox.repositories import checkout_of
-from harness_core.worker.confine.notices import enclosing
+from harness_core.worker.confine.notices import NO_SPACE, enclosing
 
 FEW_FILES = 100
 """Up to this many are copied in case they change, as when a folder moves. For more, the repository is scanned."""
@@ -171,7 +171,7 @@ class Follower:
             write.classified.place if write.classified.kind in ("private", "outside") else self._back_up(write)
             for write in writes
         ]
-        return answers[0]
+        return NO_SPACE if NO_SPACE in answers else answers[0]
 
     def _note(self, writes: list[Write], statuses: dict[bytes, os.stat_result | None]) -> None:
         """Take in a write of the command's own. That of a move or a link has its source second."""

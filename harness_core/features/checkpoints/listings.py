@@ -10,7 +10,7 @@ from functools import cached_property
 
 import msgspec
 
-from harness_core.features.checkpoints.store import PathState
+from harness_core.features.checkpoints.store import MAX_FILE, PathState
 from harness_core.storage.files import is_settled
 from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, libc
 
@@ -54,7 +54,10 @@ class Origins:
         self._scanned = seen.looked
         self._listings = list(seen.folders.values())
         self._unrecoverable = {status.identity for status in seen.ignored.values()}
-        self._unrecoverable |= {status.identity for status, entry in seen.copies.values() if entry.is_unread}
+        unread = (status for status, entry in seen.copies.values() if entry.is_unread)
+        self._unrecoverable |= {
+            status.identity for status in unread if status.size <= MAX_FILE
+        }  # a rewind finds those larger
 
     def is_unrecoverable(self, status: FileStatus) -> bool:
         """An unknown file that is older than the last scan came with its folder, perhaps from an ignored one."""

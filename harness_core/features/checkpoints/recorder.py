@@ -3,6 +3,7 @@
 What changes while a call runs is the agent's, unless the sandbox shows that its command did not write it.
 """
 
+import errno
 import os
 import threading
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness_core.agent.turn import Turn
-from harness_core.errors import HarnessError, Interrupted, Stopped
+from harness_core.errors import HarnessError, Interrupted, Stopped, StorageError
 from harness_core.features.checkpoints import following
 from harness_core.features.checkpoints.backups import Backups
 from harness_core.features.checkpoints.calls import Reach
@@ -38,6 +39,7 @@ from harness_core.storage.document import Versioned, check_version
 from harness_core.storage.files import storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.roots import Roots
+from harness_core.worker.confine.notices import NO_SPACE
 from harness_core.worker.letter_case import aliases, as_listed
 from hookspecs import ToolError
 
@@ -115,6 +117,8 @@ class Recorder:
         self._lock = threading.RLock()
         self._gaps: set[str] = set()
         self.failure: str | None = None
+        self.is_disk_full = False
+        """If so, a write that has no copy is refused, and `running.json` stays for when there is room to finish."""
         self._has_grown = False
 
     def open(self, timeline: Timeline) -> None:
@@ -164,12 +168,15 @@ class Recorder:
 
     def back_up(self, write: following.Write) -> bytes | None:
         """Keep what a write would take, and no scan has copied. A job's may come after the turn has ended."""
+        unwanted = None
         with self._guarded():
             if self._checkpoint.journal.path.exists():
                 self._has_grown |= write.by_job
                 unwanted = self._back_up(write)
-                return None if self._backups.follow_renamed(write.path, write.fate) else unwanted
-        return None
+                if self._backups.follow_renamed(write.path, write.fate):
+                    return None
+        is_lost = self.is_disk_full and not (unwanted or write.path in self._files) and os.path.lexists(write.path)
+        return NO_SPACE if is_lost else unwanted
 
     def end(self, call: object) -> None:
         if call in self._calls:
@@ -329,7 +336,7 @@ class Recorder:
             self._is_marked = True
             files = list((new or self._files).items())
             self._running.append([_Running(self._run_id, files, tree.top if tree else None)])
-        elif self._is_marked:
+        elif self._is_marked and not self.is_disk_full:
             with storing(self._running.path):
                 self._running.path.unlink(missing_ok=True)
             self._is_marked = False
@@ -346,8 +353,9 @@ class Recorder:
             try:
                 yield
             except (HarnessError, OSError, KeyboardInterrupt, SystemExit) as error:
+                self.is_disk_full |= getattr(error.__cause__ or error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
                 tree, self._tree = self._tree, None
-                if tree:
+                if tree and not self.is_disk_full:
                     with suppress(HarnessError):
                         tree.close()
                 if not isinstance(error, Interrupted | Stopped):
@@ -413,6 +421,8 @@ class Recorders:
             recorder = Recorder(self._roots, self._store, session_id, run_id, ["/"], lambda: None)
             recorder.resume([line for line in lines if line.run_id == run_id])
             recorder.close(unsure=True)
+            if recorder.is_disk_full:
+                raise StorageError(f"The disk is too full to finish the checkpoint of {run_id}.", "Free some space.")
 
 
 class _Latest:

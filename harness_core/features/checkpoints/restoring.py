@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -52,8 +52,16 @@ class NetChanges:
                 for change in step.changes:
                     self._add(change)
 
+    @cached_property
+    def moved(self) -> dict[str, bytes]:
+        """Where each unread content is now, if the agent has given it a path of its own."""
+        statuses = ((path, status_of(path)) for path in (*self.ignored, *self.by_path) if os.path.isfile(path))
+        return {PathState.by_status(status).content: path for path, status in statuses if status}
+
     def holds(self, entry: PathState | None) -> bool:
-        return entry is None or entry.is_folder or entry.content in self.holders
+        if entry is None or entry.is_folder or entry.content in self.holders:
+            return True
+        return entry.is_unread and entry.content in self.moved
 
     def content(self, entry: PathState) -> bytes | None:
         """None for a linked file too, which may be of any size."""
@@ -100,16 +108,13 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     """With `overwrite`, a file that both have changed goes back too. What only the person has made never goes."""
     changes: dict[bytes, PathChange] = {}
     conflicts, unrecoverable = [], []
-    lost = {
-        first.before.content
-        for first, *_ in history.by_path.values()
-        if first.before and not history.holds(first.before)
-    }
+    firsts = (first.before for first, *_ in history.by_path.values())
+    lost = {before.inode for before in firsts if before and not history.holds(before)}
     unlisted = aliases(history.by_path)
     for path, (first, *others) in history.by_path.items():
         if _is_at(path, now := None if path in unlisted else read_entry(path), first.before):
             continue
-        is_only_copy = now and now.is_unread and (now.content in lost or not stat.S_ISREG(now.mode))
+        is_only_copy = now and now.is_unread and (now.inode in lost or not stat.S_ISREG(now.mode))
         if (is_only_copy or not history.holds(first.before)) and not PathChange(path, now, first.before).keeps_content:
             unrecoverable.append(path)
             continue

@@ -241,6 +241,9 @@ class Rewinder:
             changes.append(change)
             if change.after and (holder := history.holders.get(change.after.content)):
                 checkpoint.share(holder, change.after.content)
+        for after in (change.after for change in changes if not change.keeps_content):
+            if after and after.is_unread and after.content in history.moved:  # that name stays, unless it was set aside
+                checkpoint.link(history.moved[after.content], after, may_link=False)
         checkpoint.journal.append([Step(1, changes)])
         if pending.talk and not pending.rewind.undoes:
             parts = list(self._parts(session.id, pending.rewind.turns).values())

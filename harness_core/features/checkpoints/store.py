@@ -58,6 +58,11 @@ class PathState(Frozen, frozen=True):
         return stat.S_ISDIR(self.mode)
 
     @property
+    def inode(self) -> str:
+        """That of an unread file."""
+        return self.content.partition("-")[0]
+
+    @property
     def is_unread(self) -> bool:
         return self.content.startswith("?")
 

@@ -314,6 +314,8 @@ class WorkTree:
     def _is_ignored(self, path: bytes, status: FileStatus) -> bool:
         """Judged once, when a path appears, so that a change to the rules makes no file look new."""
         is_folder = stat.S_ISDIR(status.mode)
+        if path.endswith(b"/.git") and stat.S_ISREG(status.mode) and path not in self._private:
+            return False  # it only points to the git folder of a submodule or a worktree
         if self._is_private(path) or self._origins.is_unrecoverable(status):
             return True
         if path in self._tracked or (is_folder and any(path in one.folders for one in self._borrowed)):

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Container
 
 MAX_MESSAGE = 16 << 10
-GO_ON = b"\0"
+GO_ON, NO_SPACE = b"\0", b"\0!"
 
 
 class Notices:
@@ -14,7 +14,7 @@ class Notices:
 
     A notice is `PATH<NUL>SOURCE<NUL>MARK`, with the source of a move or a link, and a mark if the file at the path is
     to be deleted, replaced or emptied. A folder that is to be made ends in a slash.
-    The answer is a path at and below which the host wants no more notices, or `GO_ON`.
+    The answer is a path at and below which the host wants no more notices, `GO_ON`, or `NO_SPACE` for a copy.
     """
 
     def __init__(self) -> None:
@@ -41,6 +41,8 @@ class Notices:
             return
         if not (answer := self._line.recv(MAX_MESSAGE)):
             raise OSError(errno.EIO, "The host has died")
+        if answer == NO_SPACE:
+            raise OSError(errno.ENOSPC, "The change could not be undone")
         self._unwanted.add(answer)
 
     def close(self) -> None:

@@ -7,7 +7,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from harness_core.features.checkpoints import backups, store, tree
+from harness_core.errors import StorageError
+from harness_core.features.checkpoints import backups, listings, store, tree
 from harness_core.testing.script import call
 from support import eventually
 
@@ -112,7 +113,7 @@ def test_a_large_folder_leaves_room_for_other_files_and_does_not_go_back_by_half
 @pytest.fixture
 def large(project, monkeypatch):
     """Files of over ten bytes are too large to copy, and an ignored folder has room for one copy."""
-    for module in (store, tree, backups):
+    for module in (store, tree, backups, listings):
         monkeypatch.setattr(module, "MAX_FILE", 10)
     monkeypatch.setattr(backups, "MAX_FILES", 1)
     monkeypatch.setattr("harness_core.features.checkpoints.following._SMALL", 10)
@@ -130,6 +131,7 @@ def test_what_is_too_large_to_copy_is_kept_when_it_is_discarded(project, large, 
         "for f in data/? local.db untracked; do echo agent > $f; done; sed -i 1d tracked data/deep/b",
         "mkdir x.db; mv data untracked x.db; rm -r x.db",
         "mv data app $TMPDIR; chmod 700 tracked; seq 300 > new",
+        "mv tracked a; mv untracked app",
     ]:
         run_id, after = project.turn(command), project.state()
         assert len(project.rewind(run_id).not_covered) <= 2 and project.state() == before, command
@@ -146,6 +148,32 @@ def test_a_program_keeps_the_large_file_that_it_has_open(project, large):
     assert project.read("local.db") == "later"
     assert "no copy could be kept: untracked." in project.rewind(run_id, conflicts="overwrite").not_covered[0]
     assert project.read("local.db") == "private local.db\n" and project.read("tracked").endswith("100\n")
+
+
+def test_a_renamed_file_that_has_no_copy_is_never_removed(project, large):
+    project.rewind(project.turn("mv untracked there; echo more >> there; mv local.db other.db"))
+    assert project.read("there").endswith("200\nmore\n") and project.read("local.db") == project.read("other.db")
+
+
+def test_on_a_full_disk_nothing_is_written_without_a_copy_and_the_checkpoint_is_finished_later(project, monkeypatch):
+    def unless_full(write):
+        def guarded(*arguments):
+            if (project.top / "full.db").exists():
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return write(*arguments)
+
+        return guarded
+
+    project.commit(IGNORED)
+    before = project.state()
+    monkeypatch.setattr(store.Contents, "add", unless_full(store.Contents.add))
+    run_id = project.turn("echo first > app/main; touch full.db; echo > .env; rm data/a; echo > .gitignore")
+    assert [name for name in before if project.state().get(name) != before[name]] == ["app/main"]
+    with pytest.raises(StorageError, match="too full"):
+        project.rewind(run_id)
+    project.sh("rm full.db")
+    project.rewind(run_id, conflicts="overwrite")
+    assert project.state() == before
 
 
 def test_linked_files_make_room_for_each_other_and_cost_no_checkpoint(project, large, monkeypatch):

@@ -132,6 +132,14 @@ def test_the_files_of_an_inner_repository_that_was_moved_come_back(project, home
     assert project.read("inner/a") == "one\n"
 
 
+def test_a_deleted_submodule_comes_back_whole(project):
+    project.commit(FILES)
+    project.sh("git -c protocol.file.allow=always submodule -q add $PWD lib; touch -d -1min lib/b; git -C lib status")
+    wait_until_settled(project.top)
+    project.rewind(project.turn("rm -r lib"))
+    assert project.sh("git -C lib status --short; git -C lib rev-parse --show-prefix") == "\n"
+
+
 def test_a_file_that_was_written_in_the_temporary_folder_is_the_agents(project, monkeypatch):
     monkeypatch.setattr(bubblewrap, "program", lambda: None)  # without mounts, a move keeps the file's age
     monkeypatch.setattr(listings, "is_settled", lambda time, looked: time < looked)
@@ -260,8 +268,8 @@ def test_a_file_that_is_too_large_stays_and_is_named(project, monkeypatch):
     project.commit(FILES)
     project.sh("seq 100 > big; seq 200 > moved")
     rewound = project.rewind(project.turn("echo short > big; mv moved there; rm b"))
-    assert (project.read("big"), project.read("b")) == ("short\n", "two\n") and "there" in project.state()
-    assert "big, moved" in rewound.not_covered[0]
+    assert (project.read("big"), project.read("b")) == ("short\n", "two\n") and "moved" in project.state()
+    assert rewound.not_covered[0].endswith("kept: big.")
 
 
 def test_a_copy_that_a_power_cut_left_empty_is_not_restored(project, home):
