@@ -107,6 +107,27 @@ def test_a_message_may_start_a_skill(pi, home):
     assert "Load the skill setup, and follow it.\n\nfast" in home.sent()
 
 
+def test_an_extension_finds_its_skills_among_the_commands(pi, home):
+    code = """
+    const shown = () => pi.getCommands().map(({ source, name }) => `${source} ${name}`).join();
+    pi.registerCommand("list", { handler: (_, ctx) => ctx.ui.notify(shown()) });
+    """
+    table = {"extensions": ["./index.ts"], "skills": ["skills"]}
+    pi.load(code, files={"skills/setup/SKILL.md": "---\ndescription: Sets up\n---\nGo."}, pi=table)
+    pi.say("/list")
+    assert {"extension list", "skill skill:setup"} <= set(home.notices()[0].split(","))
+
+
+def test_a_handler_that_waits_for_a_compaction_does_not_hold_it_up(pi, home):
+    pi.load("""
+    const compact = (ctx) => new Promise((onComplete) => ctx.compact({ onComplete }));
+    pi.on("agent_settled", (_, ctx) => compact(ctx));
+    pi.registerCommand("shrink", { handler: (_, ctx) => compact(ctx) });
+    """)
+    pi.say("hi", "Hello.", "The summary."), pi.say("/shrink", "The summary.")
+    assert not pi.failures()
+
+
 def test_pis_bundle_is_loaded_only_for_what_needs_it(pi):
     imports = """
     export { Type, StringEnum } from "@mariozechner/pi-ai";

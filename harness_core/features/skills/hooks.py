@@ -59,7 +59,7 @@ class SkillsHooks:
 
     @core_hookimpl
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
-        return {"library.scope": self._scope}
+        return {"library.scope": self._scope, "library.list": self._list}
 
     def skill(
         self, ctx: Context, name: str, args: str = "", file: Annotated[str, "One of its files, to read instead"] = ""
@@ -89,6 +89,13 @@ class SkillsHooks:
         entry = self._running.get(context.run_id).library.find(kind, name.strip().removeprefix("/"))
         owners = (CLAUDE, PROJECT) if plugin.id == CLAUDE_WORKSPACE else (plugin.id,)
         return f"{kind}:{entry.item.name}" if entry and entry.plugin.id in owners else None
+
+    def _list(self, context: CallContext, plugin: Plugin) -> list[tuple[str, str, str, str]]:
+        """The kind, name, description and path of each skill and prompt that is this plugin's own."""
+        turn = self._running.find(context.run_id)
+        entries = [*turn.library.all("skill"), *turn.library.all("prompt")] if turn else []
+        own = (entry for entry in entries if entry.plugin.id == plugin.id)
+        return [(each.item.kind, each.item.name, each.header.description, str(each.path)) for each in own]
 
     def _rules(self, ctx: Context) -> str:
         return "\n\n".join(self._listings("rule", ctx))

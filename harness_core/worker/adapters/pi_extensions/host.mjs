@@ -89,11 +89,14 @@ const actions = {
       const source = own?.sourceInfo ?? sourceInfo(`<builtin:${tool.name}>`, "builtin");
       return { name: tool.name, description, parameters, exposure: "direct", sourceInfo: source };
     }),
-  getCommands: () =>
-    state().commands.map((name) => {
+  getCommands: () => [
+    ...state().commands.map((name) => {
       const own = runner.getCommand(name);
       return { name, description: own?.description, source: "extension", sourceInfo: own?.sourceInfo ?? sourceInfo("") };
     }),
+    ...ask("library").map(([source, name, description, path]) =>
+      ({ name: source === "skill" ? `skill:${name}` : name, description, source, sourceInfo: sourceInfo(path) })),
+  ],
   getSettings: () => ({}),
   refreshTools: () => ask("tools_changed", describe().tools),
   setModel: async (model) => ask("set_model", model.provider, model.id),
@@ -109,6 +112,8 @@ function isIdle() {
   return idle;
 }
 
+/** Likewise, a compaction starts only once the command or event that asked for it is over. */
+let releaseEvent = () => {};
 const compactions = [];
 const contextActions = {
   getModel: () => state().model,
@@ -124,6 +129,7 @@ const contextActions = {
   compact(options = {}) {
     ask("compact", options.customInstructions ?? "");
     compactions.push(options);
+    if (options.onComplete) for (const release of [releaseCommand, releaseEvent]) setImmediate(release);
   },
 };
 
@@ -195,6 +201,13 @@ const ui = {
   setWidget: (key, lines) => typeof lines === "function" || ask("widget", key, lines),
   setEditorText: (text) => text && ask("notify", `It suggests that you send:\n${text}`),
 };
+
+/** Wait for work, unless it is released to go on in the background. `keep` is given the function that releases it. */
+function untilReleased(start, keep) {
+  const released = new Promise(keep);
+  const work = Promise.try(start);
+  return Promise.race([work, released.then(() => void work.catch(console.error))]);
+}
 
 // What Python calls
 
@@ -299,7 +312,8 @@ const methods = {
   /** Pi goes on after a handler has thrown. We do too, unless the event `guards`. */
   async emit(event, guards) {
     const guard = guards ? { type: event.type } : undefined;
-    const result = await guarding.run(guard, emitters[event.type] ?? ((plain) => runner.emit(plain)), event);
+    const plain = () => untilReleased(() => runner.emit(event), (release) => (releaseEvent = release));
+    const result = await guarding.run(guard, emitters[event.type] ?? plain, event);
     if (guard?.failure) throw guard.failure;
     return { result, errors: errors.splice(0) };
   },
@@ -314,9 +328,8 @@ const methods = {
   },
 
   async command(name, args) {
-    const released = new Promise((resolve) => (releaseCommand = resolve));
-    const work = Promise.try(() => runner.getCommand(name).handler(args, runner.createCommandContext()));
-    await Promise.race([work, released.then(() => void work.catch(console.error))]);
+    const start = () => runner.getCommand(name).handler(args, runner.createCommandContext());
+    await untilReleased(start, (release) => (releaseCommand = release));
   },
 
   async hook(name, event, facts) {

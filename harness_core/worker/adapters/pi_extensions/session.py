@@ -174,6 +174,9 @@ class Requests:
             "system": self.system,
         }
 
+    def library(self) -> Any:
+        return self.ctx._ask("library.list", {}) if self.ctx.run_id else []
+
     def is_trusted(self) -> bool:
         """Whether it may heed the working folder's own files, which can name programs for it to run."""
         folders = self.ctx.settings.get("trusted_folders") or ()
