@@ -1,5 +1,6 @@
 """Which installed plugins have newer versions. Nothing is installed."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from harness_core.errors import HarnessError
@@ -11,9 +12,9 @@ from harness_core.plugins.sources import Job
 from harness_core.plugins.sources.marketplaces import Marketplaces
 
 
-def refreshed(catalog: Catalog, job: Job) -> list[tuple[Plugin, str | None]]:
+def refreshed(among: Iterable[Plugin], job: Job) -> list[tuple[Plugin, str | None]]:
     """The installed plugins, once their marketplaces are fetched again, each with why its own could not be."""
-    plugins = [plugin for plugin in catalog.discover().values() if plugin.origin == "installed"]
+    plugins = [plugin for plugin in among if plugin.origin == "installed"]
     known = Marketplaces(job.roots)
 
     @cache

@@ -45,6 +45,13 @@ def test_an_update_comes_from_the_source_and_not_from_a_folder_of_that_name(home
     assert home.harness.plugins.update("tips").hash == before
 
 
+def test_updating_one_plugin_fetches_its_marketplace_again(home):
+    home.harness.marketplaces.add(publish(home, "1.0"))
+    home.harness.plugins.install("acme-guard@shop")
+    publish(home, "1.1")
+    assert home.harness.plugins.update("acme-guard").version == "1.1"
+
+
 def test_the_users_of_a_withdrawn_version_are_told(home):
     home.harness.marketplaces.add(publish(home, "1.0"))
     home.load("acme-guard@shop")

@@ -205,7 +205,16 @@ class PluginsMethods:
         on_progress: OnProgress = None,
     ) -> PluginView:
         """Fetch a plugin again, from its source or another. Attachments and settings stay; new code waits for trust."""
+        from harness_core.plugins.updates import refreshed
+
         plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        with self._registry.job(folder, on_progress) as job:
+            for _, failure in refreshed([] if source else [plugin], job):
+                if failure:
+                    raise PluginError(failure)
+        return self._update(plugin, source, folder, on_progress)
+
+    def _update(self, plugin: Plugin, source: str | Path | None, folder: Path, on_progress: OnProgress) -> PluginView:
         changes = self._registry.update(plugin, _address(source) if source else None, folder, on_progress)
         return self.show(plugin.id, cwd=folder).replace(changes=changes)
 
@@ -216,7 +225,7 @@ class PluginsMethods:
 
         registry, found = self._registry, []
         with registry.job(working_folder(None), on_progress) as job:
-            for plugin, failure in refreshed(registry.catalog, job):
+            for plugin, failure in refreshed(registry.catalog.discover().values(), job):
                 try:
                     latest = None if failure else newer_version(registry.catalog, job, plugin)
                 except HarnessError as error:
@@ -232,11 +241,11 @@ class PluginsMethods:
         """Update every installed plugin, after its marketplace. One that fails stays as it was, and stops no other."""
         from harness_core.plugins.updates import refreshed
 
-        with self._registry.job(working_folder(None), on_progress) as job:
-            plugins, done = refreshed(self._registry.catalog, job), []
+        with self._registry.job(folder := working_folder(None), on_progress) as job:
+            plugins, done = refreshed(self._registry.catalog.discover().values(), job), []
         for plugin, failure in plugins:
             try:
-                now = None if failure else self.update(plugin.id, on_progress=on_progress)
+                now = None if failure else self._update(plugin, None, folder, on_progress)
             except HarnessError as error:
                 now, failure = None, error.message
             now = now or self.show(plugin.id)
