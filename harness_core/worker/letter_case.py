@@ -18,7 +18,8 @@ def as_listed(path: str, top: str = "/") -> str:
     folder, name = os.path.split(path)
     if not name or path == top:
         return path
-    if os.path.lexists(path):
+    has_spellings = name != name.swapcase() or not name.isascii() or "~" in name  # a folder may hold many numbers
+    if has_spellings and os.path.lexists(path):
         if not os.path.lexists(f"{folder}/{name.swapcase()}"):  # so case counts here, as on most of Linux
             return path
         with suppress(OSError):

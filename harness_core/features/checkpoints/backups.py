@@ -1,8 +1,8 @@
 """Copies of files that no scan covers, each made just before the sandbox lets it be changed.
 
 Those are ignored files, files outside a repository, and all that background jobs write. What stays untouched, such as
-most files of secrets, is never copied. A file that is too large to copy, or one too many, is itself kept by a hard link
-when it is deleted, replaced or emptied.
+most files of secrets, is never copied. A file that is too large to hash, or one too many, stays *unread*: it is known
+by its status, and kept by a hard link when it is deleted, replaced or emptied.
 """
 
 import os
@@ -56,6 +56,8 @@ class Backups:
         self._total = 0
         self._paths = Counter[bytes]()
         self._linked = 0
+        self._saved: set[bytes] = set()
+        """The paths whose unread files were kept. What they hold later in the turn is not needed."""
         self._renamed: set[str] = set()
         """The unread contents that have left their paths, and live on under other names."""
         self._full: set[bytes] = set()
@@ -98,26 +100,28 @@ class Backups:
         return path if status and stat.S_ISREG(status.st_mode) and is_copied and not is_plain else None
 
     def keep_uncopied(self, path: bytes, fate: Fate) -> None:
-        """Link a file that is about to lose its last name, or its content.
+        """Link a file that is about to lose its last name or all its content. Copy one that is to be edited.
 
-        No sooner, since a link would part it from the programs that have it open, and `gzip` would refuse it.
+        A link comes no sooner, since a write would part it from the programs that have it open, and `gzip` refuse it.
         """
-        if fate == "changed" or not (status := status_of(path)) or not stat.S_ISREG(status.st_mode):
+        if path in self._saved or not (status := status_of(path)) or not stat.S_ISREG(status.st_mode):
             return
         state = PathState.by_status(status)
-        if fate == "renamed" or status.st_nlink > 1:
-            self._renamed |= set() if self._checkpoint.has(state.content) else {state.content}
+        if fate == "renamed" or (fate == "discarded" and status.st_nlink > 1):
+            self._renamed.add(state.content)
             return
         self._renamed.discard(state.content)
-        if self._linked + status.st_size <= self._linked_room:
-            may_copy = self._checkpoint.added + status.st_size <= self._room
-            may_link = os.access(os.path.dirname(path), os.W_OK) and not has_writer(path)  # a new file takes the name
-            if self._checkpoint.link(path, state, may_link=may_link, may_copy=may_copy):
-                self._linked += status.st_size
+        may_link = fate == "discarded" and os.access(os.path.dirname(path), os.W_OK) and not has_writer(path)
+        may_copy = self._checkpoint.added + status.st_size <= self._room
+        has_room = self._linked + status.st_size <= self._linked_room
+        if has_room and self._checkpoint.link(path, state, may_link=may_link, may_copy=may_copy):
+            self._linked += status.st_size
+            self._saved.add(path)
 
     def follow_renamed(self, path: bytes, fate: Fate) -> bool:
         """Keep a renamed file that has no copy, if this write discards it. True while any is yet to be followed."""
         if self._renamed and (status := status_of(path)) and PathState.by_status(status).content in self._renamed:
+            self._saved.discard(path)
             self.keep_uncopied(path, fate)
         return bool(self._renamed)
 
@@ -140,7 +144,7 @@ class Backups:
 
     def trim(self) -> None:
         """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
-        if self._kept or self._linked:
+        if self._kept or self._saved:
             history = NetChanges([self._checkpoint])
             changes = (change for changes in history.by_path.values() for change in changes)
             wanted = {self._checkpoint.journal.path.name, *(one.content for each in changes for one in each.entries)}
@@ -159,13 +163,16 @@ class Backups:
             self._checkpoint.journal.append([Step(1, gap=_TOO_LARGE.format(shown(place, self._cwd)))])
             return False
         is_file = status and stat.S_ISREG(status.st_mode)
-        if status and is_file and not (self._kept.get(path) or self._take_room(place, status.st_size)):
-            before: PathState | None = PathState.by_status(status)
+        if path in self._kept:  # a rewind needs what it first held, and this only to join the changes
+            before = read_entry(path, self._checkpoint if self._kept[path] else None)
+        elif status and is_file and not self._take_room(place, status.st_size):
+            before = PathState.by_status(status)
         else:
             before = read_entry(path, self._checkpoint)
         dated = None if is_plain else status.st_mtime_ns if status else 0
         self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
-        self._unsettled[path], self._kept[path] = place, not (before and before.is_unread)
+        self._unsettled[path] = place
+        self._kept[path] = self._kept.get(path, True) and not (before and before.is_unread)
         return True
 
     def _take_room(self, place: bytes, size: int) -> bool:

@@ -251,7 +251,7 @@ class Recorder:
                 if ignored == path:
                     return None if is_plain else unwanted
             if (is_plain or self._tree.has(path)) and not (by_job and self._follower):
-                for uncopied in self._tree.uncopied(path, below=is_moved) if fate != "changed" else ():
+                for uncopied in self._tree.uncopied(path, below=is_moved):
                     backups.keep_uncopied(uncopied, fate)
                 return None
         if by_job or not is_plain:

@@ -79,7 +79,7 @@ class NetChanges:
 
     def _add(self, change: PathChange) -> None:
         segments = self.by_path.pop(change.path, [])
-        if segments and segments[-1].after == change.before:
+        if segments and _is_same(segments[-1].after, change.before):
             if (last := segments.pop()).dated is None and change.dated is not None:
                 last = last.replace(dated=0)  # what a command has added to it is not to be shown either
             change = last.replace(
@@ -140,6 +140,13 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     soft = {path for path in conflicts if any(change.soft for change in history.by_path[path])}
     ordered = [changes[path] for path in sorted(changes)]
     return Plan(ordered, sorted(set(conflicts) - soft), sorted(soft - changes.keys()), sorted(unrecoverable))
+
+
+def _is_same(one: PathState | None, other: PathState | None) -> bool:
+    """An unread file that a rewind has brought back has a new inode."""
+    if one and other and one.is_unread and other.is_unread:
+        return (one.mode, one.content.removeprefix(one.inode)) == (other.mode, other.content.removeprefix(other.inode))
+    return one == other
 
 
 def _is_at(path: bytes, now: PathState | None, state: PathState | None) -> bool:

@@ -128,12 +128,13 @@ def test_what_is_too_large_to_copy_is_kept_when_it_is_discarded(project, large, 
     before = project.state()
     for command in [
         "rm -r data local.db tracked untracked",
-        "for f in data/? local.db untracked; do echo agent > $f; done; sed -i 1d tracked data/deep/b",
+        "for f in data/? local.db untracked; do echo agent > $f; done; sed -i 1d tracked THEN rm data/? untracked",
         "mkdir x.db; mv data untracked x.db; rm -r x.db",
         "mv data app $TMPDIR; chmod 700 tracked; seq 300 > new",
         "mv tracked a; mv untracked app",
+        "echo more | tee -a data/? local.db tracked; mv untracked a; echo more >> a",
     ]:
-        run_id, after = project.turn(command), project.state()
+        run_id, after = project.turn(*command.split(" THEN ")), project.state()
         assert len(project.rewind(run_id).not_covered) <= 2 and project.state() == before, command
         project.sessions.undo_rewind("s")
         assert project.state() == after, command
@@ -143,14 +144,15 @@ def test_what_is_too_large_to_copy_is_kept_when_it_is_discarded(project, large, 
 
 def test_a_program_keeps_the_large_file_that_it_has_open(project, large):
     with (project.top / "local.db").open("a") as log:
-        run_id = project.turn(": > local.db; echo >> untracked; mv tracked moved; gzip moved")
+        run_id = project.turn(": > local.db; mv tracked moved; gzip moved")
         log.write("later")
     assert project.read("local.db") == "later"
-    assert "no copy could be kept: untracked." in project.rewind(run_id, conflicts="overwrite").not_covered[0]
+    project.rewind(run_id, conflicts="overwrite")
     assert project.read("local.db") == "private local.db\n" and project.read("tracked").endswith("100\n")
 
 
-def test_a_renamed_file_that_has_no_copy_is_never_removed(project, large):
+def test_a_renamed_file_that_has_no_copy_is_never_removed(project, large, monkeypatch):
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
     project.rewind(project.turn("mv untracked there; echo more >> there; mv local.db other.db"))
     assert project.read("there").endswith("200\nmore\n") and project.read("local.db") == project.read("other.db")
 
