@@ -14,7 +14,6 @@ from harness_core.features.checkpoints.store import (
     FileCheckpoint,
     PathChange,
     PathState,
-    fits,
     has_writer,
     read_entry,
     status_of,
@@ -112,7 +111,8 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     lost = {before.inode for before in firsts if before and not history.holds(before)}
     unlisted = aliases(history.by_path)
     for path, (first, *others) in history.by_path.items():
-        if _is_at(path, now := None if path in unlisted else read_entry(path), first.before):
+        now = None if path in unlisted else read_entry(path)
+        if first.before in _states(path, now):
             continue
         is_only_copy = now and now.is_unread and (now.inode in lost or not stat.S_ISREG(now.mode))
         if (is_only_copy or not history.holds(first.before)) and not PathChange(path, now, first.before).keeps_content:
@@ -149,10 +149,14 @@ def _is_same(one: PathState | None, other: PathState | None) -> bool:
     return one == other
 
 
+def _states(path: bytes, now: PathState | None) -> list[PathState | None]:
+    """What a path was just read as, and for a file also what it is if it is known only by its status."""
+    status = status_of(path) if now and stat.S_ISREG(now.mode) else None
+    return [now, PathState.by_status(status)] if status else [now]
+
+
 def _is_at(path: bytes, now: PathState | None, state: PathState | None) -> bool:
-    """Whether a path, which was just read as `now`, is in a state that may be known only by its status."""
-    status = status_of(path) if now and now.mode and state and state.is_unread else None
-    return now == state or bool(state and status and status.st_mode == state.mode and fits(state.content, status))
+    return now == state or any(_is_same(each, state) for each in _states(path, now))
 
 
 def _held_back(history: NetChanges, changes: dict[bytes, PathChange], staying: Collection[bytes]) -> list[bytes]:

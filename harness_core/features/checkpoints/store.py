@@ -153,7 +153,8 @@ class Contents:
     def read(self, name: str) -> Iterator[bytes]:
         """A content in pieces. A linked file may have been written since, by a program that had it open."""
         with storing(path := self.folder / name), open(os.open(path, _PLAINLY), "rb") as file:
-            if name.startswith("?") and fits(name, os.fstat(file.fileno())):
+            status = os.fstat(file.fileno())
+            if name.endswith(f"-{status.st_size}-{status.st_mtime_ns}"):
                 yield from _pieces(file)
             elif not name.startswith("?") and _hash(content := file.read()) == name:
                 yield content
@@ -226,11 +227,6 @@ def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
     if content is None:
         return PathState.by_status(status)
     return PathState(status.st_mode, keep.add(content) if keep else _hash(content))
-
-
-def fits(content: str, status: os.stat_result) -> bool:
-    """Whether a file has an unread content. A copy with the same date does, though its inode is another."""
-    return content.endswith(f"-{status.st_size}-{status.st_mtime_ns}")
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:

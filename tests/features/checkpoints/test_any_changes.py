@@ -14,6 +14,7 @@ from harness_core.features.checkpoints import backups, following, listings, reco
 from harness_core.sandbox.running import Sandbox
 from harness_core.testing.script import call
 
+SOAK = int(os.environ.get("HARNESS_SOAK", 0)) * 300
 paths = st.sampled_from(["a", "b", "loose", "new", "d", "d/x", "d/y", "d/e", "d/e/z", "n", "n/m", "link"])
 texts = st.sampled_from(["one", "two", "longer"])
 commands = st.one_of(
@@ -51,7 +52,7 @@ def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, wa
     project.sh("echo mine > loose; echo edited >> d/y")
     template, numbers = project.top, itertools.count()
 
-    @settings(max_examples=int(os.environ.get("HARNESS_SOAK", 0)) * 300 or 14, phases=[Phase.generate])
+    @settings(max_examples=SOAK or 14, phases=[Phase.generate])
     @given(sessions, st.integers(0, 2), st.booleans())
     def check(turns, back_to, borrowed):
         project.id = f"s{next(numbers)}"
@@ -81,7 +82,7 @@ def test_no_commands_lose_a_file_whatever_is_ignored(project, monkeypatch, are_l
     rules = st.lists(st.sampled_from(["loose", "new", "e/", "/d/x", "n", "d", "link"]), max_size=3).map("\n".join)
     scripts = st.lists(shell | rules.map("echo '{}' > .gitignore".format), min_size=1, max_size=3)
 
-    @settings(max_examples=int(os.environ.get("HARNESS_SOAK", 0)) * 300 or 8, phases=[Phase.generate])
+    @settings(max_examples=SOAK or 8, phases=[Phase.generate])
     @given(rules, st.lists(scripts, min_size=1, max_size=2))
     def check(ignored, turns):
         project.id = f"s{next(numbers)}"
