@@ -26,7 +26,7 @@ class Ignores:
         for folder, file in self._in_force(os.path.dirname(path)):
             if (ignored := file.ignores(os.fsdecode(path[len(folder) + 1 :]) + "/" * is_folder)) is not None:
                 return ignored
-        return False
+        return is_folder and ignores_itself(path)
 
     def _in_force(self, folder: bytes) -> _Rules:
         """The nearest first."""
@@ -42,10 +42,19 @@ class Ignores:
         return self._rules[folder]
 
 
+def ignores_itself(folder: bytes) -> bool:
+    """As a virtual environment does, and the caches of pytest and ruff."""
+    return _patterns(text_of(os.fsdecode(folder + b"/.gitignore"))) == ["*"]
+
+
+def _patterns(text: str) -> list[str]:
+    return [line for line in text.removeprefix("\ufeff").splitlines() if line and line[0] != "#"]
+
+
 @lru_cache(64)
 def _parsed(text: str) -> IgnoreFile | None:
     """None if it has only comments, as git's own `info/exclude` does."""
-    if not (lines := [line for line in text.removeprefix("\ufeff").splitlines() if line and line[0] != "#"]):
+    if not (lines := _patterns(text)):
         return None
     from harness_core.storage.globs import IgnoreFile
 

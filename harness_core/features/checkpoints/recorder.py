@@ -18,6 +18,7 @@ from harness_core.errors import HarnessError, Interrupted, Stopped, StorageError
 from harness_core.features.checkpoints import following
 from harness_core.features.checkpoints.backups import Backups
 from harness_core.features.checkpoints.calls import Reach
+from harness_core.features.checkpoints.ignoring import ignores_itself
 from harness_core.features.checkpoints.store import (
     CACHE,
     MAX_COPIED,
@@ -39,7 +40,7 @@ from harness_core.storage.document import Versioned, check_version
 from harness_core.storage.files import storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.roots import Roots
-from harness_core.worker.confine.notices import NO_SPACE
+from harness_core.worker.confine.notices import NO_SPACE, enclosing
 from harness_core.worker.letter_case import aliases, as_listed
 from hookspecs import ToolError
 
@@ -306,6 +307,10 @@ class Recorder:
             is_moved_in = later.unsure if later else path in ignored and "its path" not in self._calls.values()
             if after != before:
                 changes[path] = PathChange(path, before, after, unsure=is_moved_in)
+        folders = (path for path, one in changes.items() if not one.before and one.after and one.after.is_folder)
+        if self._is_watching and (hidden := set(filter(ignores_itself, folders))):  # they were not ignored when made
+            changes = {path: change for path, change in changes.items() if not enclosing(path, hidden)}
+            step = step.replace(ignored=[*hidden, *(path for path in step.ignored if not enclosing(path, hidden))])
         if changes or step.ignored:
             is_held = has_writer if self._follower else lambda _: False  # as a job holds its log
             found = [

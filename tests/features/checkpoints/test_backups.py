@@ -192,6 +192,14 @@ def test_modes_and_each_name_of_a_file_go_back_with_nothing_left_to_report(proje
     assert project.state() == before and len(rewound.not_covered) == 1
 
 
+def test_a_folder_that_ignores_itself_is_one_ignored_folder(project):
+    project.commit(IGNORED)
+    make = "mkdir -p env/lib; ln -s lib env/lib64; echo '*' > env/.gitignore; touch env/pyvenv.cfg env/lib/a"
+    for command in (make, "echo 2 > env/lib/a"):
+        run_id, after = project.turn(command), project.state()
+        assert project.rewind(run_id).not_covered[0].endswith("moved in: env.") and project.state() == after
+
+
 def test_an_upgrade_is_not_half_undone(project):
     project.commit("""printf 'node_modules\nenv\nstore\n' > .gitignore && mkdir node_modules env store &&
         touch env/pyvenv.cfg && echo 1 | tee node_modules/version env/version store/version store/one""")
