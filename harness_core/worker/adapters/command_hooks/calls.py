@@ -58,7 +58,8 @@ class CallEvents:
         self._at_gate.add(call.id)
 
     def keep_original(self, call: ToolCall, ctx: Context) -> None:
-        self._originals[call.id] = responses.file_text(tools.their_input(call, str(ctx.cwd))["file_path"])
+        if self._matching(["PostToolUse"], call, ctx):
+            self._originals[call.id] = responses.file_text(tools.their_input(call, str(ctx.cwd)).get("file_path", ""))
 
     def permission_request(self, call: ToolCall, ctx: Context) -> Deny | None:
         return refusal_in(self._fire("PermissionRequest", call, ctx))

@@ -19,6 +19,7 @@ _TEXT_KEYS = ("file", "content", "text", "result", "results", "filenames")
 
 def their_response(name: str, given: dict[str, Any], text: str, original: str | None) -> object:
     """`given` is the call's input, in their form. `original` is the text that a changed file had before."""
+    path, blocks = given.get("file_path", ""), [{"type": "text", "text": text}]
     match name:
         case "bash":
             return {"stdout": text, "stderr": "", "interrupted": False, "isImage": False}
@@ -26,14 +27,14 @@ def their_response(name: str, given: dict[str, Any], text: str, original: str | 
             count, place = len(_PLACE.sub("", text).splitlines()), _PLACE.search(text)
             start, total = (int(place[1]), int(place[2] or 0)) if place else (1, count)
             lines = {"numLines": count, "startLine": start, "totalLines": total}
-            return {"type": "text", "file": {"filePath": given["file_path"], "content": text, **lines}}
+            return {"type": "text", "file": {"filePath": path, "content": text, **lines}}
         case "write":
             kind = "create" if original is None else "update"
-            return _change(given["file_path"], original) | {"type": kind, "content": given["content"]}
+            return _change(path, original) | {"type": kind, "content": given.get("content", "")}
         case "edit":
             strings = {"oldString": given.get("old_string"), "newString": given.get("new_string")}
             rest = {"replaceAll": given.get("replace_all", False), "content": text}
-            return _change(given["file_path"], original) | strings | rest
+            return _change(path, original) | strings | rest
         case "find":
             names = [line for line in text.splitlines() if not re.fullmatch(r"No files\.|\[.*\]", line)]
             return {"filenames": names, "numFiles": len(names), "truncated": "\n[There are more than " in text}
@@ -41,14 +42,14 @@ def their_response(name: str, given: dict[str, Any], text: str, original: str | 
             names = list(dict.fromkeys(re.findall(r"(?m)^([^:\n]+):\d+:", text)))
             return {"mode": "content", "content": text, "filenames": names, "numFiles": len(names)}
         case "web_fetch":
-            return {"url": given["url"], "result": text, "bytes": len(text.encode())}
+            return {"url": given.get("url", ""), "result": text, "bytes": len(text.encode())}
         case "web_search":
-            return {"query": given["query"], "results": [text]}
+            return {"query": given.get("query", ""), "results": [text]}
         case "run_agent":
-            return {"status": "completed", "prompt": given["prompt"], "content": [{"type": "text", "text": text}]}
+            return {"status": "completed", "prompt": given.get("prompt"), "content": blocks}
         case "ask_user":
-            return {"questions": given["questions"], "answers": {given["question"]: text}}
-    return [{"type": "text", "text": text}] if name.startswith("mcp__") else {"content": text, "success": True}
+            return {"questions": given.get("questions", ""), "answers": {given.get("question", ""): text}}
+    return blocks if name.startswith("mcp__") else {"content": text, "success": True}
 
 
 def file_text(path: str) -> str | None:
