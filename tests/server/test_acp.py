@@ -316,6 +316,21 @@ async def test_the_editor_sets_the_mode_and_hears_when_an_approved_plan_changes_
     assert editor.of("current_mode_update")[-1].current_mode_id == "auto" and (home.work / "made").exists()
 
 
+@in_loop
+async def test_a_sessions_requests_keep_their_order_and_a_prompt_waits_for_a_cancelled_one(home):
+    home.server.script.play(
+        call("bash", command="touch begun; sleep 600"), call("write", path="a", content=""), "Done."
+    )
+    async with editing("--mode", "auto") as editor:
+        id = await opened(editor, home)
+        first = asyncio.create_task(editor.say(id, "go"))
+        await until((home.work / "begun").exists)
+        modes = (editor.agent.set_session_mode(session_id=id, mode_id=mode) for mode in ("auto", "plan"))
+        *_, second = await asyncio.gather(editor.agent.cancel(session_id=id), *modes, editor.say(id, "again"))
+        assert (await first, second) == ("cancelled", "end_turn")
+    assert not (home.work / "a").exists()
+
+
 def test_a_running_commands_output_shows_in_its_call(home):
     async def talk():
         async with editing() as editor:

@@ -45,6 +45,11 @@ class _Request(msgspec.Struct, frozen=True):
     message: Json
     cancel: CancelToken
 
+    def holds_up(self, later: Json) -> bool:
+        """A session's requests are answered in order, but none waits for a turn unless that has been cancelled."""
+        is_turn = self.message["method"] == "session/prompt" and not self.cancel.cancelled
+        return not is_turn and _session_of(self.message) == _session_of(later) != ""
+
 
 class _Dispatcher:
     """Answers requests in threads. Each has its token once it is read, so a cancellation cannot overtake it."""
@@ -89,7 +94,8 @@ class _Dispatcher:
             self._editor.settle(message)
         elif "id" in message:
             request = _Request(message, CancelToken())
-            future = self._pool.submit(self._answer, request)
+            earlier = [future for future, other in self._unanswered.copy().items() if other.holds_up(message)]
+            future = self._pool.submit(self._answer, request, earlier)
             self._unanswered[future] = request
             future.add_done_callback(self._unanswered.pop)
 
@@ -98,7 +104,8 @@ class _Dispatcher:
             if is_meant(request.message):
                 request.cancel.cancel()
 
-    def _answer(self, request: _Request) -> None:
+    def _answer(self, request: _Request, earlier: list[Future[None]]) -> None:
+        wait(earlier)
         outcome = self._outcome(request.message, request.cancel)
         self._editor.send(id=request.message["id"], **outcome)
         if self._writer.failure:
