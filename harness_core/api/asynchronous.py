@@ -197,12 +197,13 @@ async def _cancellable[T](work: Callable[..., T], given: CancelToken | None = No
     with (given or CancelToken()).child() as cancel:
         future = _in_thread(partial(work, cancel=cancel))
         try:
-            return await asyncio.shield(future)
+            await asyncio.wait([future])  # `shield` would log the work's `Interrupted` as an error
         except asyncio.CancelledError:
             cancel.cancel()
+            future.add_done_callback(asyncio.Future.exception)  # nor is it logged if a second cancellation comes
             await asyncio.wait([future])
-            future.exception()
             raise
+        return future.result()
 
 
 def _in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:

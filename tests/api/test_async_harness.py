@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from functools import partial
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import pytest
 from harness_core import AsyncHarness
 from harness_core.errors import NotFound
 from harness_core.testing.script import call
-from support import is_alive
+from support import eventually, is_alive
 
 
 def test_tools_and_callbacks_run_on_the_applications_loop(home):
@@ -65,6 +66,23 @@ def test_cancelling_a_turn_interrupts_it_and_its_tool(home):
             await asyncio.wait_for(cancelled.wait(), 20)
 
     asyncio.run(main())
+
+
+def test_cancelling_what_has_not_begun_or_only_waits_is_quiet_and_leaves_no_thread(home, caplog):
+    async def main():
+        async with AsyncHarness() as harness:
+            before = set(threading.enumerate())
+            unbegun = harness.sessions.run("go", model="nobody:knows")
+            tasks = [asyncio.create_task(call) for call in (unbegun, harness.runs.events("s", wait=600))]
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            assert all(task.cancelled() for task in tasks)
+            eventually(lambda: "harness" not in [thread.name for thread in set(threading.enumerate()) - before])
+
+    asyncio.run(main())
+    assert not caplog.records
 
 
 def test_more_turns_can_wait_than_a_pool_has_threads(home):

@@ -6,6 +6,7 @@ from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.feed import Feed
 from harness_core.agent.sessions import Listeners, Sessions
 from harness_core.api.table import method
+from harness_core.cancel import CancelToken
 from harness_core.errors import UsageError
 from harness_core.run_events import Listener, RunEvent
 from harness_core.storage.roots import Roots
@@ -37,12 +38,14 @@ class RunsMethods:
         wait: float = 0,
         limit: int = 1000,
         user_id: str | None = None,
+        cancel: CancelToken | None = None,
     ) -> EventPage:
         """A session's events after a cursor, `RUN_ID:SEQ`, or from its start. Waits `wait` seconds for the first."""
         if not 0 <= wait <= MAX_WAIT or limit < 1:
             raise UsageError(f"Wait for 0 to {MAX_WAIT} seconds, and for at least one event.")
         feed = self.listen(session_id, cursor, user_id=user_id)
-        return EventPage(feed.take(wait, limit), feed.cursor)
+        with (cancel or CancelToken()).calling(feed.close):
+            return EventPage(feed.take(wait, limit), feed.cursor)
 
     def listen(self, session_id: str, cursor: str | None = None, *, user_id: str | None = None) -> Feed:
         """An iterator over a session's events, past and to come, whichever process on this device runs it."""
