@@ -1,5 +1,6 @@
 """Work on a thread of its own."""
 
+import _thread
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -7,7 +8,7 @@ from contextvars import copy_context
 
 
 def in_thread[T](work: Callable[[], T], name: str) -> Future[T]:
-    """Unlike a pool's thread, this one is never waited for to start, and cannot hold up the process's exit."""
+    """Unlike a pool's thread, this one waits for no other work, and cannot hold up the process's exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -17,5 +18,12 @@ def in_thread[T](work: Callable[[], T], name: str) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=[run], name=name, daemon=True).start()
+    def start(thread: threading.Thread) -> None:
+        try:
+            thread.start()
+        except RuntimeError as error:  # the system has no more threads
+            future.set_exception(error)
+
+    # `Thread.start` blocks until the thread has run. Among many busy ones, that would stall an event loop for seconds.
+    _thread.start_new_thread(start, (threading.Thread(target=copy_context().run, args=[run], name=name, daemon=True),))
     return future

@@ -85,6 +85,18 @@ def test_cancelling_what_has_not_begun_or_only_waits_is_quiet_and_leaves_no_thre
     assert not caplog.records
 
 
+def test_the_loop_never_waits_for_a_thread_to_start(home, monkeypatch):
+    start, starters = threading.Thread.start, []
+    monkeypatch.setattr(threading.Thread, "start", lambda one: (starters.append(threading.get_ident()), start(one)))
+
+    async def main():
+        async with AsyncHarness() as harness:
+            await harness.sessions.run("go")
+            assert starters and threading.get_ident() not in starters
+
+    asyncio.run(main())
+
+
 def test_more_turns_can_wait_than_a_pool_has_threads(home):
     async def main():
         async with AsyncHarness() as harness:
