@@ -152,7 +152,8 @@ def test_ignore_rules_cannot_hide_a_manifest(tmp_path):
 def test_locked_npm_packages_are_asked_for_only_if_a_hook_or_a_server_could_load_them(tmp_path):
     files = {MANIFEST: {"name": "a"}, "package.json": {"dependencies": {"js-yaml": "4"}}, "package-lock.json": {}}
     assert not read(tmp_path, files).node_modules
-    assert read(tmp_path, {"hooks/hooks.json": {"Stop": [hook("true")]}}).node_modules == {"js-yaml": "4"}
+    found = read(tmp_path, {"hooks/hooks.json": {"Stop": [hook("node $CLAUDE_PLUGIN_ROOT/node_modules/js-yaml/a.js")]}})
+    assert (found.node_modules, found.problems) == ({"js-yaml": "4"}, ())
 
 
 def test_a_script_that_ignore_rules_hide_is_reported(tmp_path):

@@ -26,7 +26,7 @@ def with_inferred_permissions(
     description: Description, bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()
 ) -> Description:
     """Give a bundle the lesser of two fixed sets of permissions that lets it work."""
-    note_commands(bundle, hooks)
+    note_commands(bundle, hooks, has_packages=bool(description.node_modules))
     servers = bundle.servers.values()
     permissions = Permissions(env=tuple(sorted(set().union(*map(variables_used, servers)))))
     if hooks or any(server.command for server in servers):
@@ -37,7 +37,7 @@ def with_inferred_permissions(
     return description.replace(permissions=permissions, asks_for_hosts=bool(hooks or servers))
 
 
-def note_commands(bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()) -> None:
+def note_commands(bundle: Bundle, hooks: Sequence[tuple[str, str]] = (), *, has_packages: bool = False) -> None:
     """Say what it runs and connects to. `hooks` holds each command line, after the event that it runs on."""
     servers = bundle.servers.items()
     runs = [(f"Runs on {event}", line) for event, line in hooks]
@@ -46,7 +46,8 @@ def note_commands(bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()) -> None
     bundle.cautions += (f"Connects to the server {name}: {server.url}" for name, server in servers if server.url)
     bundle.cautions += _downloads(bundle, [line for _, line in runs])
     for path in sorted({path for _, line in runs for path in _files_named(re.sub(_FILE_TEST, "", line))}):
-        if path not in bundle.files and not bundle.below(path):
+        is_fetched = has_packages and path.startswith("node_modules/")
+        if not (path in bundle.files or bundle.below(path) or is_fetched):
             bundle.problems.append(f"A command names {path}, which is missing, or .gitignore hides it.")
 
 
