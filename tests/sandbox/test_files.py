@@ -314,3 +314,4 @@ def test_a_folder_moves_whole_to_a_temporary_folder_and_takes_no_hard_link_there
     assert box(f"{steps}; echo new >> $TMPDIR/a/b/c; ls -A") == ""
     assert cached.read_text() == "old\n"
     assert "Permission denied" in box(f"mv {other}/other .") and not os.listdir(box.work)
+    assert [each.target for each in box.shell.refusals(box.access, "")] == [f"{box.work}/other/.git"]

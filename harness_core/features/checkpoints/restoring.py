@@ -165,7 +165,7 @@ def _held_back(history: NetChanges, changes: dict[bytes, PathChange], staying: C
     def whole_of(path: bytes) -> bytes:
         return re.sub(rb"-(?:wal|shm|journal)\Z", b"", history.place_of(path))
 
-    ignored = [path for path, change in changes.items() if change.dated is not None]
+    ignored = [path for path, change in changes.items() if change.dated is not None and not change.keeps_content]
     logs = {path + end for path in ignored for end in (b"-wal", b"-journal")}
     added = {path for path in history.ignored if history.place_of(path) != path} - history.by_path.keys()
     in_the_way = filter(os.path.lexists, (logs | added) - changes.keys())

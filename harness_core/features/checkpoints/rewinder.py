@@ -44,6 +44,7 @@ _LIMITS = (
 )
 _NOT_SHOWN = "These are not shown, being ignored, outside a repository, a background job's or moved in: {}."
 _IGNORED = "These are not rewound, or only in part, since they are ignored or were moved in: {}."
+_UNRECOVERABLE = "These stay as they are, since they cannot be read or no copy could be kept: {}."
 _BUSY = (
     "These stay as they are: {}. A background job wrote them, or they are ignored and are in use, have changed since,"
     " or belong with files that stay. To take them back too, and any file that you both changed, stop what uses them"
@@ -219,7 +220,7 @@ class Rewinder:
         diffs: list[FileDiff] = [diff for change in plan.changes if (diff := file_diff([change], read, cwd))]
         notes = []
         if plan.unrecoverable:
-            notes.append(f"These stay as they are, since no copy could be kept: {listed(plan.unrecoverable, cwd)}.")
+            notes.append(_UNRECOVERABLE.format(listed(plan.unrecoverable, cwd)))
         if ignored := sorted(history.uncopied()):
             notes.append(_IGNORED.format(listed(ignored, cwd)))
         notes += history.gaps

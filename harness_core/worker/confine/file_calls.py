@@ -186,9 +186,9 @@ class FileCalls:
         old, new, flags = call.entry("old_"), call.entry(), call.integer("flags")
         if not old.kind or flags & ~(_NO_REPLACE | _EXCHANGE):
             raise LeftToKernel
+        if new.kind and (flags == _NO_REPLACE or (flags and self._is_in_history(old))):
+            raise FileExistsError(errno.EEXIST, "File exists")  # so `mv` learns that its target is a folder
         if self._is_in_history(old):
-            if flags and new.kind:
-                raise FileExistsError(errno.EEXIST, "File exists")
             return call.finish() if self._history.rename(old.path, new.path) else self._refuse(new.path)
         is_config = old.kind == stat.S_IFREG and (old.name, new.name, flags) == ("config.lock", "config", 0)
         if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
