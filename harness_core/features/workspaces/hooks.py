@@ -36,6 +36,8 @@ class WorkspacesHooks:
     def working_folder(self, request: TurnRequest, context: CallContext) -> Path | None:
         if request.workspace is None:
             return None
+        from harness_core.sandbox.process import ended_by  # most turns start no process
+
         id = request.session_id
 
         def report(message: str) -> None:
@@ -44,7 +46,8 @@ class WorkspacesHooks:
             self._sink.emit(WorkspaceStatus.TYPE, {"sessionId": id, "runId": context.run_id, "message": message})
 
         context.resources.keep("workspace", lambda: id, self._let_go)
-        folder = working_folder(self._provider.prepare(id, request.workspace, report))
+        with ended_by(context.cancel):  # or a remote that has stalled would hold the turn for minutes
+            folder = working_folder(self._provider.prepare(id, request.workspace, report))
         if any(inside(str(folder), root) for root in self._roots):
             raise Refused(f"The workspace {folder} is among the harness's own files, where no tool may write.")
         return folder

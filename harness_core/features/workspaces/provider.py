@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from harness_core.errors import HarnessError, Refused, UsageError
+from harness_core.errors import HarnessError, Refused, StorageError, UsageError
 from harness_core.features.workspaces.checkouts import Backup, clone
 from harness_core.features.workspaces.snapshot import snapshot_of
 from harness_core.ports.workspaces import Report, Repository, ScratchWorkspaces, Workspace
@@ -158,7 +158,8 @@ class GitWorkspaces(ScratchWorkspaces):
 
     def _holds(self, session_id: str, place: str, id: str | None, *, and_no_more: bool = False) -> bool:
         """Whether a checkout is known to be as in that snapshot, and if asked, to have nothing that one leaves out."""
-        with suppress(HarnessError), snapshot_of(self.path(session_id) / place, self._own(session_id)) as snapshot:
+        path = self.path(session_id) / place
+        with suppress(Refused, StorageError), snapshot_of(path, self._own(session_id)) as snapshot:
             return snapshot.id == id and (not and_no_more or snapshot.is_whole())
         return False
 

@@ -1,10 +1,12 @@
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness_core import GitWorkspaces, Repository, Workspace
-from harness_core.errors import Refused, UsageError
+from harness_core.errors import Interrupted, Refused, UsageError
 from harness_core.testing.script import call
 
 
@@ -204,3 +206,14 @@ def test_an_end_that_is_cut_short_leaves_no_half_of_a_checkout(tmp_path, origin,
     killed_at(monkeypatch, "os.rmdir", provider.release, "s", force=True)
     assert not provider.path("s").exists()
     assert git(prepare(provider, origin), "status", "-s") == ""
+
+
+def test_an_interrupt_ends_a_clone_from_a_server_that_has_stalled(home):
+    home.reopen(workspaces=GitWorkspaces(home.folder / "spaces"))
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        server.settimeout(60)
+        workspace = Workspace((Repository(f"git://127.0.0.1:{server.getsockname()[1]}/shop"),))
+        turn = pool.submit(home.harness.sessions.run, "go", session_id="s", workspace=workspace)
+        with server.accept()[0]:
+            home.harness.sessions.interrupt("s")
+            assert isinstance(turn.exception(20), Interrupted)
