@@ -53,7 +53,8 @@ def confinement() -> Iterator[Check]:
     if (proof := probe()).holds:
         yield Check("shell confinement", "ok", f"{proof.back_end} confines the agent's shell. Every bound was tried.")
     else:
-        detail = f"With {proof.back_end}, not every bound holds, so auto mode is not offered. {' '.join(proof.gaps)}"
+        back_end = "no sandbox" if proof.back_end == "none" else proof.back_end
+        detail = f"With {back_end}, not every bound holds, so auto mode is not offered. {' '.join(proof.gaps)}"
         yield Check("shell confinement", "warning", detail, " ".join(proof.steps) or None)
 
 
