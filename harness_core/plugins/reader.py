@@ -241,7 +241,9 @@ class PluginReader:
         if not about.has_dependencies:
             return plugin
         problem = f"Its dependencies are not fetched yet. Run: harness plugins update {plugin.id}"
-        return plugin.replace(unfetched=True, description=about.replace(problems=(*about.problems, problem)))
+        # A Claude Code plugin may have been installed, and locked, without its npm packages.
+        unfetched = plugin.origin != "installed" or bool(about.dependencies or about.needs_node)
+        return plugin.replace(unfetched=unfetched, description=about.replace(problems=(*about.problems, problem)))
 
 
 def layouts_of(plugin: Plugin) -> tuple[Layout, Layout]:

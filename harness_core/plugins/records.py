@@ -1,5 +1,6 @@
 """Where a plugin's files came from, in the record that lies beside them. It is not hashed, and grants nothing."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -14,10 +15,18 @@ from harness_core.storage.files import strict_glob
 from hookspecs.frozen import Frozen
 
 NPM_NAME = r"(?:@\w[\w.-]*/)?\w[\w.-]*"
+NPM_RANGE = r"[\w^~<>=*][\w.^~<>=*|+ -]*"
+NPM_ARCHIVE = re.compile(r"\.(?:tgz|tar|tar\.gz)$", re.IGNORECASE)
 
 type Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _NPM_PACKAGE = f"{tree.NODE_MODULES}/{NPM_NAME}"
 type NpmPlace = Annotated[str, msgspec.Meta(pattern=rf"\A(?:\.packages/[\w-]+/)?{_NPM_PACKAGE}(?:/{_NPM_PACKAGE})*\Z")]
+
+
+def is_in_registry(name: str, version: str) -> bool:
+    """npm also takes a folder, an archive or a git address as a dependency, and builds some of them."""
+    is_range = re.fullmatch(rf"{NPM_NAME}@(?:npm:{NPM_NAME}@)?{NPM_RANGE}", f"{name}@{version}")
+    return bool(is_range) and not NPM_ARCHIVE.search(version)
 
 
 class NpmPin(Frozen, frozen=True, omit_defaults=True, rename="camel"):

@@ -1,6 +1,7 @@
 """A plugin's files: which ones count, their hash, and copying exactly those."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import accumulate
@@ -30,6 +31,7 @@ Verdict = Callable[[os.DirEntry[str]], bool | None]
 
 _NEVER = {".git", ".hg", ".venv", "venv", ".tox", ".nox", ".DS_Store", "__pycache__", ".hypothesis"}
 _NEVER_ENDING = (".pyc", ".pyo", ".egg-info", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+_LICENCE = r"(?i)(licen[cs]e|copying|notice)(-\w+)?(\.md|\.txt)?"
 _ALWAYS = {
     *("pyproject.toml", "harness.toml", "mcp.json", ".mcp.json", ".gitignore", "package.json", "SKILL.md", "skill.md"),
     *(".claude-plugin", "plugin.json", "marketplace.json", "entry.json", "hooks", "hooks.json"),
@@ -73,8 +75,9 @@ def select(folder: Path, verdict: Verdict | None = None) -> Selection:
             raise PluginError(f"The file name {path!r} has characters that cannot be shown.")
         if entry.is_dir(follow_symlinks=False):
             selection.folders.append(path)
-        else:
-            _check(entry, path, folder)
+        elif not (entry.is_symlink() or entry.is_file()):
+            raise PluginError(f"{path} is not a regular file.")
+        elif not entry.is_symlink() or keeps_link(Path(entry.path), folder):
             selection.files.append(path)
             size += entry.stat(follow_symlinks=False).st_size
         check_limits(len(selection.files) + len(selection.folders), size)
@@ -82,8 +85,17 @@ def select(folder: Path, verdict: Verdict | None = None) -> Selection:
     return selection
 
 
+def keeps_link(link: Path, folder: Path) -> bool:
+    """Refuse a link that leads out of the plugin. One to a monorepo's shared licence is only left out."""
+    if Path(os.path.realpath(link)).is_relative_to(os.path.realpath(folder)) and not link.readlink().is_absolute():
+        return True
+    if not re.fullmatch(_LICENCE, link.name):
+        raise PluginError(f"The link {str(link.relative_to(folder))!r} leads out of the plugin's folder.")
+    return False
+
+
 def link_node_modules(folder: Path) -> None:
-    """Show a plugin's npm packages where Node looks. The link is not hashed, but all that it leads to is."""
+    """Link `node_modules` to the plugin's npm packages. The link is not hashed, but all that it leads to is."""
     if (folder / _OUR_NODE_MODULES).is_dir() and not os.path.lexists(folder / NODE_MODULES):
         (folder / NODE_MODULES).symlink_to(_OUR_NODE_MODULES)
 
@@ -135,15 +147,6 @@ def copy(source: Path, files: Collection[str], target: Path) -> None:
 
 def _is_wheel(folder: Path) -> bool:
     return any(name.endswith(".dist-info") and (folder / name / "WHEEL").exists() for name in os.listdir(folder))
-
-
-def _check(entry: os.DirEntry[str], path: str, folder: Path) -> None:
-    if entry.is_symlink():
-        inside = Path(os.path.realpath(entry.path)).is_relative_to(os.path.realpath(folder))
-        if not inside or os.path.isabs(os.readlink(entry.path)):
-            raise PluginError(f"The link {path} leads out of the plugin's folder.")
-    elif not entry.is_file():
-        raise PluginError(f"{path} is not a regular file.")
 
 
 def _blocks(path: str) -> Iterator[bytes]:

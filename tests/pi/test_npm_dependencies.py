@@ -86,6 +86,7 @@ def test_a_claude_code_hook_imports_the_versions_that_its_author_locked(home, pu
     publish("inner", "1.1.0", {"index.js": "exports.word = 'second'"})
     publish("native", "1.0.0", {"binding.gyp": "{}"})
     pins = {"node_modules/inner": pin | {"resolved": "file:elsewhere.tgz"}, "node_modules/for-tests": pin}
+    pins["node_modules/native"] = {"version": "1.0.0"}  # npm sometimes writes no digest
     files = {
         "package.json": {"dependencies": {"inner": "^1", "native": "1"}},
         "package-lock.json": {"lockfileVersion": 3, "packages": pins},

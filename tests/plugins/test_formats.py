@@ -154,6 +154,10 @@ def test_locked_npm_packages_are_asked_for_only_if_a_hook_or_a_server_could_load
     assert not read(tmp_path, files).node_modules
     found = read(tmp_path, {"hooks/hooks.json": {"Stop": [hook("node $CLAUDE_PLUGIN_ROOT/node_modules/js-yaml/a.js")]}})
     assert (found.node_modules, found.problems) == ({"js-yaml": "4"}, ())
+    assert "every tool call" in found.cautions[-1]
+    found = read(tmp_path, {"package.json": {"dependencies": {"js-yaml": "4", "own": "workspace:*"}}})
+    assert found.node_modules == {"js-yaml": "4"} and reported(found, "own")
+    assert reported(read(tmp_path, {"package.json": "{,"}), "npm packages are not installed")
 
 
 def test_a_script_that_ignore_rules_hide_is_reported(tmp_path):

@@ -10,6 +10,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from bundles import claude, hook
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packages import backend_table, commit, git, needing, tool, touching
@@ -316,6 +317,26 @@ def test_a_git_address_cannot_be_a_command(home, marker, monkeypatch, address):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(home.folder / "gitconfig"))
     with pytest.raises(PluginError if "aliased" in address else UsageError):
         home.harness.plugins.install(address.format(marker=marker, repo=source))
+
+
+def test_a_link_to_a_licence_outside_is_left_out(home):
+    (source := home.project("p", "")).joinpath("LICENSE").symlink_to("../LICENSE")
+    commit(source.parent)
+    plugin = home.harness.plugins.install(f"git+file://{source.parent}#subdirectory=p")
+    assert home.harness.plugins.update("p", source).hash == plugin.hash
+    assert not Path(plugin.path, "LICENSE").is_symlink()
+
+
+def test_a_claude_code_plugin_that_was_locked_without_its_npm_packages_is_synced_and_trusted(home, monkeypatch):
+    files = {"package.json": {"dependencies": {"js-yaml": "4"}}, "package-lock.json": {}}
+    source, plugins = claude(home, files=files, hooks={"Stop": [hook("true")]}), home.harness.plugins
+    with monkeypatch.context() as patched:
+        patched.setattr("harness_core.plugins.dependencies.add_to", lambda *given: {})
+        hash = plugins.install(source).hash
+    plugins.lock()
+    plugins.remove("kit")
+    plugins.sync()
+    assert plugins.trust("kit", hash).trust == "trusted"
 
 
 def test_a_link_out_of_a_repositorys_subfolder_is_refused(home):

@@ -12,8 +12,9 @@ from harness_core.plugins.formats import (
     claude_hooks,
     mcp,
 )
-from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, npm_dependencies, text
+from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, npm_dependencies, some, text
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Description, Kind, McpServer, Setting, SettingType
+from harness_core.plugins.records import is_in_registry
 from harness_core.plugins.settings import checked
 from harness_core.worker.adapters.command_hooks.handler import Handler
 
@@ -149,9 +150,17 @@ def _note_the_rest(bundle: Bundle, manifest: dict[str, Any]) -> None:
 
 
 def _npm_packages(bundle: Bundle) -> dict[str, str]:
-    """Claude Code installs them only for a plugin that has a lock file."""
-    is_locked = "package.json" in bundle.files and bundle.files & _LOCK_FILES and not bundle.below("node_modules")
-    return npm_dependencies(bundle.json("package.json")) if is_locked else {}
+    """The npm packages to install. As in Claude Code, that takes a lock file, and the plugin loads without them."""
+    if "package.json" not in bundle.files or not bundle.files & _LOCK_FILES or bundle.below("node_modules"):
+        return {}
+    try:
+        wanted = npm_dependencies(bundle.json("package.json"))
+    except PluginError as error:
+        bundle.problems.append(f"Its npm packages are not installed. {error.message}")
+        return {}
+    if others := [name for name, version in wanted.items() if not is_in_registry(name, version)]:
+        bundle.problems.append(f"Only a registry's npm packages are installed, so no script can load {some(others)}.")
+    return {name: version for name, version in wanted.items() if name not in others}
 
 
 def _handlers(bundle: Bundle, given: Sequence[object]) -> list[Handler]:

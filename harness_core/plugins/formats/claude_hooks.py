@@ -15,7 +15,14 @@ from harness_core.errors import PluginError
 from harness_core.plugins.formats.bundle import ADAPTERS, Bundle, listed, some
 from harness_core.plugins.formats.commands import texts_of, with_inferred_permissions
 from harness_core.plugins.plugin import Contribution, Description, Setting, inert_keys
-from harness_core.worker.adapters.command_hooks.handler import ENVIRONMENT, EVENTS, MATCH_ALL, WITH_PROMPTS, Handler
+from harness_core.worker.adapters.command_hooks.handler import (
+    ENVIRONMENT,
+    EVENTS,
+    MATCH_ALL,
+    WITH_PROMPTS,
+    WITH_TOOL_HISTORY,
+    Handler,
+)
 
 _OURS = ("event", "scope", "folder")
 _KEYS = set(Handler.__struct_encode_fields__).difference(_OURS)
@@ -61,6 +68,8 @@ def with_hooks(
     commands, prompts = ([each for each in handlers if each.type == type] for type in ("command", "prompt"))
     description = with_inferred_permissions(description, bundle, [(_when(each), each.line) for each in commands])
     bundle.cautions += (f"Asks the model on {_when(each)}: {each.line[:200]}" for each in prompts)
+    if any(each.event in WITH_TOOL_HISTORY for each in commands):
+        bundle.cautions.append("Its hooks can read the conversation, with every tool call and its result.")
     if not handlers:
         return description
     arguments = {"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin}

@@ -55,7 +55,7 @@ class Job(Frozen, frozen=True):
     sha256: tuple[str, ...] = ()
     """If there are any, a wheel must have one of these digests."""
     keeps_gitignore: bool = False
-    """Whether a `.gitignore` hides committed files too, as it did for the lock files of the first release."""
+    """Leave out committed files that a `.gitignore` names, as the first release did. Its lock files need this."""
 
     def path(self, address: str) -> Path:
         return Path(os.path.abspath(self.base / os.path.expanduser(address)))

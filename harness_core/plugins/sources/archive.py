@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from harness_core.errors import PluginError
-from harness_core.plugins.tree import check_limits
+from harness_core.plugins.tree import check_limits, keeps_link
 
 
 class _Member(NamedTuple):
@@ -67,9 +67,8 @@ def _link(links: dict[Path, str], target: Path) -> None:
     """Links come last, when every folder exists, so nothing is ever written through one."""
     for path, destination in links.items():
         path.symlink_to(destination or ".")
-    for path, destination in links.items():
-        if os.path.isabs(destination) or not Path(os.path.realpath(path)).is_relative_to(target.resolve()):
-            raise PluginError(f"The link {str(path.relative_to(target))!r} leads out of the plugin's folder.")
+    for path in [path for path in links if not keeps_link(path, target)]:
+        path.unlink()
 
 
 def _zip(opened: zipfile.ZipFile) -> Iterator[_Member]:

@@ -3,12 +3,12 @@
 import re
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.node_modules import ARCHIVE, RANGE, manifest_of, pack
-from harness_core.plugins.records import NPM_NAME, SourceRef
+from harness_core.plugins.node_modules import manifest_of, pack
+from harness_core.plugins.records import NPM_ARCHIVE, NPM_NAME, NPM_RANGE, SourceRef
 from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
 
-_SPEC = re.compile(rf"(?P<name>{NPM_NAME})(?:@(?P<version>{RANGE}))?")
+_SPEC = re.compile(rf"(?P<name>{NPM_NAME})(?:@(?P<version>{NPM_RANGE}))?")
 
 
 def fetch(address: str, job: Job) -> Fetched:
@@ -17,7 +17,7 @@ def fetch(address: str, job: Job) -> Fetched:
 
 
 def fetch_package(spec: str, registry: str | None, job: Job) -> Fetched:
-    if not (match := _SPEC.fullmatch(spec)) or ARCHIVE.search(spec):
+    if not (match := _SPEC.fullmatch(spec)) or NPM_ARCHIVE.search(spec):
         raise UsageError(f"{spec[:100]!r} is not an npm package.", "Write it as npm:NAME or npm:NAME@VERSION.")
     for place in filter(None, (f"npm:{match['name']}", registry)):
         job.check_source(place)

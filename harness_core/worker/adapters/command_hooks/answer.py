@@ -61,9 +61,9 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
 
 
 def _after_error(handler: Handler, status: int, complaint: str) -> HookAnswer:
-    """A guard's crash looks just like its warning, so what it guards does not go ahead unless the person says so.
+    """The answer for a status other than 0 or 2. A guard may have crashed, so a call asks and a prompt is refused.
 
-    With no complaint it is a test that was false, as in `grep -q … && exit 2`. After a tool, it is too late.
+    With nothing on standard error, the status is taken for a false test, as in `grep -q … && exit 2`, and passes.
     """
     ended = f"A {handler.event} hook ended with status {status}"
     if not (handler.guards and complaint) or handler.event == "PostToolUse" or handler.on_failure == "continue":

@@ -11,7 +11,7 @@ from hookspecs import hookimpl
 from . import tools
 from .calls import CallEvents
 from .firing import HookEvents
-from .handler import EVENTS, Handler
+from .handler import EVENTS, WITH_TOOL_HISTORY, Handler
 from .runner import CommandRunner
 from .turns import TurnEvents
 
@@ -48,8 +48,7 @@ class Bridge:
         self._listen("tool_result", calls.failed, failures)
         self._listen("tool_result", calls.skill_loaded, in_files, only=["skill"])
         self._listen("tool_result", calls.tasks_changed, tasks, only=["update_tasks"])
-        look_back = of("Stop", "SubagentStop", "PreCompact", "SessionEnd")
-        self._listen("tool_result", calls.record, look_back, only=["*"], lenient=True, last=True)
+        self._listen("tool_result", calls.record, of(*WITH_TOOL_HISTORY), only=["*"], lenient=True, last=True)
         self._listen("input_needed", turns.input_needed, of("Notification", "PermissionRequest"))
         self._listen("model_request", turns.model_request, of(*EVENTS))
         self._listen("model_failed", turns.model_failed, of("StopFailure"))

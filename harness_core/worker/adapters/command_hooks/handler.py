@@ -22,6 +22,8 @@ EVENTS = {
 }
 WITH_PROMPTS = {*_GUARDING, *MATCH_ALL, "PostToolUseFailure", "SubagentStop"} - {"PreSkillShellCommand"}
 """The events at which the model's verdict counts."""
+WITH_TOOL_HISTORY = ("Stop", "SubagentStop", "PreCompact", "SessionEnd")
+"""The events for whose hooks the transcript records tool calls and results."""
 ENVIRONMENT = "shell_environment"
 """The setting that puts what hooks write to CLAUDE_ENV_FILE before each of the agent's commands."""
 

@@ -97,7 +97,7 @@ class CommandRunner:
     def _places(self, ctx: Context) -> dict[str, str]:
         return {
             **self._root,
-            "CLAUDECODE": "1",  # a guard that serves several agents does nothing in one that it does not know
+            "CLAUDECODE": "1",  # some hooks do nothing unless they recognise the agent
             "CLAUDE_PLUGIN_DATA": str(ctx.data_dir),
             "CLAUDE_CONFIG_DIR": str(ctx.data_dir),
             "CLAUDE_PROJECT_DIR": os.environ.get("HARNESS_PROJECT") or str(ctx.cwd),

@@ -112,7 +112,7 @@ function isIdle() {
   return idle;
 }
 
-/** Likewise, a compaction starts only once the command or event that asked for it is over. */
+/** A compaction starts only after the command or event that asked for it, so one that awaits it is released. */
 let releaseEvent = () => {};
 const compactions = [];
 const contextActions = {
