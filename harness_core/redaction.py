@@ -102,11 +102,16 @@ class Redactor:
 
 
 def _pattern(forms: Iterable[str], text: str) -> re.Pattern[str] | None:
-    """For the forms that a text holds. Lines may break inside one, since `base64` and `xxd` wrap what they print."""
+    """Matches the forms that a text holds, even across line breaks, since `base64` and `xxd` wrap their output."""
     unwrapped = _unwrapped(text)
-    found = sorted([form for form in forms if form in text or form in unwrapped], key=len, reverse=True)
-    each = (r"[\r\n]*".join(map(re.escape, one)) if re.fullmatch(_ENCODED, one) else re.escape(one) for one in found)
-    return re.compile("|".join(each)) if found else None
+
+    def source(form: str) -> str:
+        """Allowing for line breaks makes a pattern ten times slower to compile, so it is done only where needed."""
+        is_wrapped = re.fullmatch(_ENCODED, form) and unwrapped.count(form) != text.count(form)
+        return r"[\r\n]*".join(map(re.escape, form)) if is_wrapped else re.escape(form)
+
+    found = [form for form in forms if len(form) <= len(text) and _unwrapped(form) in unwrapped]
+    return re.compile("|".join(map(source, sorted(found, key=len, reverse=True)))) if found else None
 
 
 def _mark(names: Mapping[str, str], found: str) -> str:
@@ -119,15 +124,17 @@ def _unwrapped(text: str) -> str:
 
 def _start_of_unfinished(form: str, text: str) -> int:
     """Where the longest end of the text starts that more text could make into `form`."""
-    at = max(len(text) - 2 * len(form), -1)
+    at = max(len(text) - 2 * len(form), -1)  # with room for line breaks
     while (at := text.find(form[0], at + 1)) >= 0:
+        if text[at + 1 : at + 2] not in f"{form[1]}\r\n":  # most places fail here, before any text is copied
+            continue
         if form.startswith(text[at:]) or (form.startswith(_unwrapped(text[at:])) and not _ends_a_short_line(text)):
             return at
     return len(text)
 
 
 def _ends_a_short_line(text: str) -> bool:
-    """Such a line was not wrapped, so it need not be held back for its last letter."""
+    """Whether the text ends with a line that no encoder wrapped, so that no secret can go on in the next."""
     return text.endswith("\n") and not re.fullmatch(_ENCODED, text.rstrip("\r\n")[-_MIN_WRAPPED:])
 
 
