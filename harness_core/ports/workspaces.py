@@ -77,9 +77,13 @@ class ScratchWorkspaces(WorkspaceProvider):
 
     def release(self, session_id: str, *, force: bool = False) -> None:
         if force:
-            return remove_tree(self.path(session_id))
+            return self.remove_local(session_id)
         with suppress(OSError):
             return self.path(session_id).rmdir()
+
+    def remove_local(self, session_id: str) -> None:
+        """Delete all that this machine holds of a session. A backup elsewhere stays."""
+        remove_tree(self.path(session_id))
 
     def path(self, session_id: str) -> Path:
         return self.folder / file_name(session_id)

@@ -17,6 +17,7 @@ from harness_core.agent.runs import Runs
 from harness_core.agent.user_records import UserRecords
 from harness_core.api.harness import Harness
 from harness_core.host.features import FeatureHooks
+from harness_core.ports.workspaces import ScratchWorkspaces, WorkspaceProvider
 from harness_core.runner.database import Claim, Database
 from harness_core.runner.users import Users
 from harness_core.storage.damage import skipping_damage
@@ -29,6 +30,7 @@ _RETRY = 15
 """Seconds between two looks at the database, and after a failure."""
 _NEWS = "SELECT kind, digest, at, statement_timestamp() FROM harness_forgotten WHERE at > %s ORDER BY at"
 _IS_AMONG_NEWS = "SELECT 1 FROM harness_forgotten WHERE at > %s AND digest = ANY(%s)"
+_HAS_RUN = "SELECT 1 FROM harness_sessions WHERE session = %s"
 
 log = logging.getLogger("harness.runner")
 
@@ -40,7 +42,7 @@ class _Progress(Versioned):
 class Eraser:
     """Follows the table `harness_forgotten`. `forgotten.json` says how far it has come.
 
-    `shares` is whether other runners use the same workspaces.
+    `shares` is whether other runners use the same folders of the workspace `provider`.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Eraser:
         catalog: SessionCatalog,
         user_records: UserRecords,
         features: FeatureHooks,
+        provider: WorkspaceProvider | None,
         shares: bool,
     ) -> None:
         self._features = features
@@ -57,7 +60,8 @@ class Eraser:
         self._harness = harness
         self._catalog = catalog
         self._user_records = user_records
-        self._shared_workspaces = shares
+        self._provider = provider
+        self._shared_workspaces = shares and provider is not None
         self._progress = Document(harness.roots.state / "forgotten.json", _Progress)
         self._erasing = threading.Lock()
         self._closed = threading.Event()
@@ -147,6 +151,9 @@ class Eraser:
         if not ((sessions.covers(id, began) and not is_local) or users.covers(stored.caller.user_id, began)):
             return
         is_private = stored.bare or stored.caller.user_id  # not for the next to take its id
-        is_in_use = self._shared_workspaces and not Users(self._database).absent([id])
         self._harness.sessions.end(id, keep_workspace=True)  # an attempt that was lost may still be in it
-        self._harness.sessions.erase(id, keep_stores=True, keep_workspace=is_in_use or not is_private)
+        keep = not is_private or (self._shared_workspaces and not Users(self._database).absent([id]))
+        if not keep and isinstance(self._provider, ScratchWorkspaces) and self._database.read(_HAS_RUN, file_name(id)):
+            self._provider.remove_local(id)  # the backup is now that of a new session with the same id
+            keep = True
+        self._harness.sessions.erase(id, keep_stores=True, keep_workspace=keep)

@@ -20,7 +20,7 @@ class FencedPolicy(ToolPolicy):
         self._database = database
 
     def authorize(self, session: Session, tool: str) -> bool | Deny:  # type: ignore[override]
-        """The gate takes a `Deny` here too, and asks again once a question is answered."""
+        """The gate calls this again after each question, so a turn that was lost meanwhile runs no tool."""
         try:
             _check(self._database, session.id)
         except StorageError as error:

@@ -75,8 +75,9 @@ class Runner:
             exits.enter_context(self.harness)
             lock_file = None if locked is None else exits.enter_context(self.harness.plugins.holding_lock(Path(locked)))
             self.harness.add_feature(RunnerHooks, database=database)
-            shares = shared_workspaces and workspaces is not None
-            self._eraser = self.harness.add_feature(Eraser, database=database, harness=self.harness, shares=shares)
+            self._eraser = self.harness.add_feature(
+                Eraser, database=database, harness=self.harness, provider=workspaces, shares=shared_workspaces
+            )
             self._attempts = Attempts(database, self.harness, self._eraser, limits, lock_file)
             self._jobs = Jobs(database.address, takeover)
             self._exits = exits.pop_all()

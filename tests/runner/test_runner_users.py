@@ -1,8 +1,9 @@
 import json
+import subprocess
 
 import pytest
 
-from harness_core import Attachment, Caller, Harness
+from harness_core import Attachment, Caller, GitWorkspaces, Harness, Repository, Workspace
 from harness_core.errors import Conflict, NotFound, Refused
 from harness_core.ports.workspaces import ScratchWorkspaces
 from support import eventually
@@ -186,6 +187,25 @@ def test_a_shared_workspace_whose_id_is_in_use_again_starts_empty_and_then_stays
     again(fleet, away, workspaces=workspaces)
     eventually(lambda: not holds(away, "zanzibar"))
     assert work.exists()
+
+
+def test_a_runner_that_was_away_keeps_the_backup_of_an_id_that_is_in_use_again(fleet, home):
+    def on(machine):
+        return {"workspaces": GitWorkspaces(home.folder / machine, backup=backup), "shared_workspaces": False}
+
+    for bare in (origin := home.folder / "origin.git", backup := home.folder / "backup.git"):
+        subprocess.run(["git", "init", "--quiet", "--bare", bare], check=True)
+    turn = {"session_id": "s", "workspace": Workspace((Repository(str(origin)),)), "allow": ["bash"]}
+    away = fleet.thread(**on("a"))
+    fleet.run("$ echo .env > .gitignore; touch .env", caller=ALICE, **turn)
+    fleet.retire(away)
+    fleet.client.users.forget("alice")
+    other = fleet.thread(**on("b"))
+    fleet.run("$ touch his.txt", caller=BOB, **turn)
+    fleet.retire(other)
+    again(fleet, away, **on("a"))
+    listed = fleet.run("$ ls -A", caller=BOB, **turn).answer
+    assert "his.txt" in listed and not list((home.folder / "a").rglob(".env"))
 
 
 def test_a_runner_keeps_a_local_session_that_has_the_id_of_a_forgotten_one(fleet, home):

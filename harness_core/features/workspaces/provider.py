@@ -77,9 +77,7 @@ class GitWorkspaces(ScratchWorkspaces):
 
     def release(self, session_id: str, *, force: bool = False) -> None:
         if force:
-            self._discard(session_id, ".")
-            for path in (self.path(session_id), self._own(session_id)):
-                remove_tree(path)
+            self.remove_local(session_id)
             if self._backup_url:
                 Backup(self._backup_url, f"refs/harness/{file_name(session_id)}").delete()
             return
@@ -87,6 +85,11 @@ class GitWorkspaces(ScratchWorkspaces):
             if self._holds(session_id, place, checkout.safe, and_no_more=True):
                 self._discard(session_id, place)
         super().release(session_id)
+
+    def remove_local(self, session_id: str) -> None:
+        self._discard(session_id, ".")
+        for path in (self.path(session_id), self._own(session_id)):
+            remove_tree(path)
 
     def _placed(self, workspace: Workspace) -> dict[str, Repository]:
         """The repositories by their folders. A single one that names no folder is the workspace itself."""
@@ -118,7 +121,7 @@ class GitWorkspaces(ScratchWorkspaces):
             return
         if present and known and (not backup or latest == known.saved):
             return
-        # The backup has lost it, or has it from a push whose success was never recorded.
+        # Keep the checkout if the backup is gone, or if it matches a push that was never recorded here.
         if present and (latest is None or self._holds(session_id, place, latest)):
             self._write(session_id, place, _Checkout(repository, latest, latest))
         else:
@@ -157,7 +160,7 @@ class GitWorkspaces(ScratchWorkspaces):
                     self._write(session_id, place, checkout.replace(safe=snapshot.id, saved=snapshot.id))
 
     def _holds(self, session_id: str, place: str, id: str | None, *, and_no_more: bool = False) -> bool:
-        """Whether a checkout is known to be as in that snapshot, and if asked, to have nothing that one leaves out."""
+        """Whether a checkout matches the snapshot `id`. With `and_no_more`, it may have no ignored file or stash."""
         path = self.path(session_id) / place
         with suppress(Refused, StorageError), snapshot_of(path, self._own(session_id)) as snapshot:
             return snapshot.id == id and (not and_no_more or snapshot.is_whole())

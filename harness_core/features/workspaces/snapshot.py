@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory, gettempdir
 from harness_core.errors import Refused
 from harness_core.sandbox.git import AS_COMMITTED, run_git
 from harness_core.storage.files import storing
+from harness_core.storage.walk import walk
 
 git = partial(run_git, error=Refused)
 
@@ -22,6 +23,7 @@ _FIXED = {
     for field, value in {"NAME": "harness", "EMAIL": "harness@localhost", "DATE": "2000-01-01T00:00:00Z"}.items()
 }
 """So that the same work always has the same id."""
+_READ_BY_GIT = (".gitignore", ".gitattributes")
 _UNFINISHED = ("refs/stash", "logs/refs/stash", "rebase-merge", "rebase-apply", "MERGE_HEAD", "worktrees", "modules")
 
 
@@ -111,6 +113,9 @@ class CheckoutSnapshot:
 
 @contextmanager
 def snapshot_of(checkout: Path, scratch: Path) -> Iterator[CheckoutSnapshot]:
-    """It copies files into the folder `scratch`, which must go when the session does, since a kill leaves them."""
+    """Files are copied into `scratch`. A kill leaves them there, so it must be deleted with the session."""
+    for entry in walk(str(checkout), lambda entry: entry.name != ".git" and (entry.name in _READ_BY_GIT or None)):
+        if entry.name in _READ_BY_GIT and Path(entry.path).is_fifo():
+            raise Refused(f"{entry.path} is a pipe, on which git would wait for ever.")
     with scratch_repository(scratch) as repository:
         yield CheckoutSnapshot(repository, checkout)

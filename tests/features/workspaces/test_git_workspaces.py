@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -37,6 +38,15 @@ def backup(tmp_path):
 
 def prepare(provider, origin, ref=None):
     return provider.prepare("s", Workspace((Repository(str(origin), ref),)), lambda message: None)
+
+
+@pytest.mark.parametrize("name", [".gitignore", ".gitattributes"])
+def test_a_pipe_that_git_would_wait_on_fails_the_backup_at_once(tmp_path, origin, backup, name):
+    provider = GitWorkspaces(tmp_path / "spaces", backup=backup)
+    (folder := prepare(provider, origin) / "inner").mkdir()
+    os.mkfifo(folder / name)
+    with pytest.raises(Refused, match="is a pipe"):
+        provider.preserve_at_turn_end("s")
 
 
 def test_a_turn_works_in_several_repositories_at_their_refs(home, origin):
