@@ -24,6 +24,6 @@ def in_thread[T](work: Callable[[], T], name: str) -> Future[T]:
         except RuntimeError as error:  # the system has no more threads
             future.set_exception(error)
 
-    # `Thread.start` blocks until the thread has run. Among many busy ones, that would stall an event loop for seconds.
+    # `Thread.start` waits for the thread to begin, which under load takes seconds, so another thread calls it.
     _thread.start_new_thread(start, (threading.Thread(target=copy_context().run, args=[run], name=name, daemon=True),))
     return future

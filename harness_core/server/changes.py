@@ -36,7 +36,7 @@ _CHANGES = {
     "plugins.configure": ("plugins",),
     "sessions.forget": ("sessions",),
 }
-"""The topics that go stale with a change to a file in one of the roots, or after a method that may change none.
+"""The topics that each cause makes stale. A cause is a change to a path, or a method that may change no such path.
 
 A feature adds to this with `CHANGES` in its `__init__.py`.
 """

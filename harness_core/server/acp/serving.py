@@ -46,7 +46,7 @@ class _Request(msgspec.Struct, frozen=True):
     cancel: CancelToken
 
     def holds_up(self, later: Json) -> bool:
-        """A session's requests are answered in order, but none waits for a turn unless that has been cancelled."""
+        """Whether `later` waits for this. A session's requests go in order, but none waits for an uncancelled turn."""
         is_turn = self.message["method"] == "session/prompt" and not self.cancel.cancelled
         return not is_turn and _session_of(self.message) == _session_of(later) != ""
 
