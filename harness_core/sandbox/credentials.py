@@ -21,7 +21,7 @@ _ABOUT_SECRET = (
     r"=\d{1,9}[a-z]?"
     r"|\w*_(TYPE|MODE|METHOD|PROVIDER|BACKEND|ALGORITHM)=[A-Za-z][\w-]{0,15}"
     r"|(?!\w*(SECRET|WEBHOOK|DSN))\w*_(URL|URI|ENDPOINT|HOST|DOMAIN|ISSUER)"
-    r"=(https?://)?[a-z\d.-]+(:\d+)?(/[a-z_.-]{1,20}[\d.]{0,3})*/?"
+    r"=(https?://)?[a-z\d.-]+(:\d+)?(/[a-z_.-]{1,20}+[\d.]{0,3})*/?"
 )
 """A name and a plain value that only say something of one: `TOKEN_LIMIT=4096`, `AUTH_URL=https://example.com/login`."""
 _SECRET_VALUE = (

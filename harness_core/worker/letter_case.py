@@ -13,19 +13,24 @@ def ignores_case(folder: str) -> bool:
     return folder != (parent := os.path.dirname(folder)) and ignores_case(parent)
 
 
-def as_listed(path: str, top: str = "/") -> str:
-    """An absolute path, with each name below `top` that exists spelt as its folder lists it."""
+def as_listed(path: str, top: str = "/", seen: set[str] | None = None) -> str:
+    """An absolute path, with each name below `top` that exists spelt as its folder lists it.
+
+    `seen` gathers the paths of each listing, so that a caller with many paths does not have a folder listed for each.
+    """
+    seen = set() if seen is None else seen
     folder, name = os.path.split(path)
     if not name or path == top:
         return path
-    has_spellings = name != name.swapcase() or not name.isascii() or "~" in name  # a folder may hold many numbers
-    if has_spellings and os.path.lexists(path):
+    has_spellings = name != name.swapcase() or not name.isascii() or "~" in name
+    if has_spellings and path not in seen and os.path.lexists(path):
         if not os.path.lexists(f"{folder}/{name.swapcase()}"):  # so case counts here, as on most of Linux
             return path
         with suppress(OSError):
-            if name not in (names := os.listdir(folder)):
-                name = _listed_for(folder, name, names)
-    return os.path.join(as_listed(folder, top), name)
+            names = os.listdir(folder)
+            seen.update(f"{folder}/{each}" for each in names)
+            name = name if name in names else _listed_for(folder, name, names)
+    return os.path.join(as_listed(folder, top, seen), name)
 
 
 def aliases(paths: Iterable[bytes]) -> dict[bytes, bytes]:

@@ -297,6 +297,18 @@ def test_a_write_reaches_a_files_other_names_only_if_all_of_them_may_be_written(
     assert cached.read_text() == "old\n" and cached.stat().st_mode & 0o777 == 0o750
 
 
+@pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
+def test_chmod_reaches_the_commands_own_output_and_no_device(box):
+    assert box("chmod 666 /dev/stdout > log; stat -c %a log") == "666\n"
+    assert "Permission denied" in box("chmod 666 /dev/null")  # the mode that it has
+
+
+@pytest.mark.parametrize("box", ["Landlock"], indirect=True)
+def test_a_write_to_what_was_installed_by_a_link_does_not_reach_the_cache(box):
+    install = "mkdir -p $XDG_CACHE_HOME; c=$XDG_CACHE_HOME/c; echo old > $c; ln $c a; ln a b"
+    assert box(f"{install}; echo new >> a; chmod 700 b; cat $c; test -x $c") == "old\n[1]"
+
+
 def test_a_files_names_are_counted_as_they_are_at_each_write(box):
     steps = "mkdir d; echo 1 > a; ln a d/a; echo 2 >> a; mv d e; echo 3 >> a; cat e/a; rm -r e; ln -s . e"
     assert box(steps) == "1\n2\n3\n"

@@ -215,6 +215,7 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
     kept |= {"HOST_PWD": "/usr", "DISABLE_WEBHOOK": "true", "REGION": "ASIA_SOUTHEAST_1_PRODUCTION"}
     kept |= {"AUTH_URL": "https://id.a.test/oauth2/v2.0/token", "TOKEN_LIMIT": "4096", "JWT_ALGORITHM": "HS256"}
     gone |= {"TOKEN_URL": "https://a.test/t/9f8e7d6c5b4a", "WEBHOOK_URL": "https://a.test/alerts", "PASS_PROD": "1234"}
+    gone["OAUTH_TOKEN_URL"] = "https://a.test" + "/a..." * 40 + "?"  # with backtracking, this would never end
     assert credentials.without_secret_variables(gone | kept) == kept
 
 

@@ -16,16 +16,20 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness_core.errors import HarnessError, StorageError
-from harness_core.features.checkpoints.backups import Fate
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import status_of
 from harness_core.sandbox.git import git_records
 from harness_core.sandbox.repositories import checkout_of
-from harness_core.worker.confine.notices import NO_SPACE, enclosing
+from harness_core.worker.confine.notices import enclosing
 
 FEW_FILES = 100
 """Up to this many are copied in case they change, as when a folder moves. For more, the repository is scanned."""
 _SMALL = 1 << 20
+
+type Fate = Literal["changed", "renamed", "discarded"]
+"""What a write does to the content that is at a path. A new hard link counts as a rename."""
+type BackUp = Callable[[list[Write]], bytes | None]
+"""Keeps what a write would take. It is given the write's path and then, for a move or a link, its source."""
 
 
 class Classified(NamedTuple):
@@ -50,6 +54,11 @@ class Write(NamedTuple):
     fate: Fate
     is_moved: bool
     by_job: bool
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is in the repository and not ignored."""
+        return self.classified.kind in ("plain", "complex")
 
 
 class Checkout:
@@ -116,15 +125,10 @@ class Follower:
     """Answers one command's notices, and then its sandbox's jobs', until the next command there starts.
 
     `prepare` is given the paths to copy before a write, or None if the whole repository must be scanned. `back_up`
-    copies what that leaves out, and may name a path at and below which it needs no more notices.
+    keeps what that leaves out, and gives the answer.
     """
 
-    def __init__(
-        self,
-        checkout: Checkout,
-        prepare: Callable[[list[bytes] | None], None],
-        back_up: Callable[[Write], bytes | None],
-    ) -> None:
+    def __init__(self, checkout: Checkout, prepare: Callable[[list[bytes] | None], None], back_up: BackUp) -> None:
         self.ignored: set[bytes] = set()
         """The outermost ignored paths that it has written."""
         self.brought: set[int] = set()
@@ -159,19 +163,13 @@ class Follower:
     def _answer(self, path: bytes, source: bytes, fate: Fate) -> bytes | None:
         statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
         is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
-        writes: list[Write] = []
-        for one in statuses:
-            writes.append(
-                Write(one, self._classifier.of(one, is_folder), fate, is_folder and bool(source), self._has_ended)
-            )
-            fate = "discarded" if writes[0].classified.kind == "outside" else "renamed"  # a temporary folder will go
+        found = [self._classifier.of(one, is_folder) for one in statuses]
+        fates: list[Fate] = [fate, "discarded" if found[0].kind == "outside" else "renamed"]  # as a temporary file is
+        is_moved = is_folder and bool(source)
+        writes = [Write(*each, is_moved, self._has_ended) for each in zip(statuses, found, fates, strict=False)]
         if not self._has_ended:
             self._note(writes, statuses)
-        answers = [
-            write.classified.place if write.classified.kind in ("private", "outside") else self._back_up(write)
-            for write in writes
-        ]
-        return NO_SPACE if NO_SPACE in answers else answers[0]
+        return self._back_up(writes)
 
     def _note(self, writes: list[Write], statuses: dict[bytes, os.stat_result | None]) -> None:
         """Take in a write of the command's own. That of a move or a link has its source second."""

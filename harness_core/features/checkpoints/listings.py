@@ -55,9 +55,7 @@ class Origins:
         self._listings = list(seen.folders.values())
         self._unrecoverable = {status.identity for status in seen.ignored.values()}
         unread = (status for status, entry in seen.copies.values() if entry.is_unread)
-        self._unrecoverable |= {
-            status.identity for status in unread if status.size <= MAX_FILE
-        }  # a rewind finds those larger
+        self._unrecoverable |= {one.identity for one in unread if one.size <= MAX_FILE}  # a rewind finds larger ones
 
     def is_unrecoverable(self, status: FileStatus) -> bool:
         """An unknown file that is older than the last scan came with its folder, perhaps from an ignored one."""

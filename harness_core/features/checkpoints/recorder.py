@@ -10,13 +10,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, StorageError
 from harness_core.features.checkpoints import following
-from harness_core.features.checkpoints.backups import Backups
+from harness_core.features.checkpoints.backups import Backups, UnreadFiles
 from harness_core.features.checkpoints.calls import Reach
 from harness_core.features.checkpoints.ignoring import ignores_itself
 from harness_core.features.checkpoints.store import (
@@ -30,6 +31,7 @@ from harness_core.features.checkpoints.store import (
     has_writer,
     listed,
     read_entry,
+    status_of,
 )
 from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
 from harness_core.host.call_context import CallContext
@@ -58,9 +60,6 @@ _LONG_CALL = 1
 """Seconds in which the person may well have saved a file."""
 
 
-type BackUp = Callable[[following.Write], bytes | None]
-
-
 class _Running(Versioned):
     """A line of `running.json`: what the next process needs to finish the checkpoint, if this one dies in a call.
 
@@ -82,6 +81,7 @@ class Recorder:
     It uses the cheapest of three ways that misses nothing. A file that a tool names, or that the sandbox reports a
     write to, is copied before and after (`_files`). If a call may write anything, or writes what is hard to copy, the
     repository is scanned (`_tree`). What neither covers, such as an ignored file, is backed up (`_backups`).
+    In all three ways, a file that is too large or one too many is left to `_unread`.
     """
 
     def __init__(
@@ -109,9 +109,12 @@ class Recorder:
         self._followed: object = None
         """The call whose command that is."""
         self._checkout = following.Checkout(folders, map(bytes, roots))
-        self._backups = Backups(store, self._checkpoint, self._cwd)
+        self._unread = UnreadFiles(store, self._checkpoint)
+        self._backups = Backups(self._checkpoint, self._unread, self._cwd)
         self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
+        self._listed: set[str] = set()
+        """Paths whose spelling has been checked during this call."""
         self._tree: WorkTree | None = None
         self._has_scanned = False
         self._reaches_outside = False
@@ -119,7 +122,7 @@ class Recorder:
         self._gaps: set[str] = set()
         self.failure: str | None = None
         self.is_disk_full = False
-        """If so, a write that has no copy is refused, and `running.json` stays for when there is room to finish."""
+        """Then a write whose file has no copy is refused, and `running.json` stays, so `recover` can finish later."""
         self._has_grown = False
 
     def open(self, timeline: Timeline) -> None:
@@ -131,6 +134,7 @@ class Recorder:
         """`outside` is whether the call can take files from beyond the working folder."""
         with self._guarded():
             self._collect()
+            self._listed.clear()
             self._reaches_outside = outside or (self._reaches_outside and self._is_watching)
             if isinstance(path, str):
                 with suppress(ToolError):  # the tool refuses it too
@@ -138,7 +142,7 @@ class Recorder:
                     unmade = (folder for folder in named.parents if not os.path.lexists(folder))
                     for copied, before in self._copy(map(bytes, (named, *unmade))).items():
                         if before and before.is_unread:
-                            self._backups.keep_uncopied(copied, "discarded")
+                            self._unread.keep(copied, "discarded", status_of(copied))
             if reach != "its path":
                 if not self._checkout.top:
                     self._note(_NO_REPOSITORY)
@@ -155,7 +159,7 @@ class Recorder:
         """Whether this call's command must be given to `follow`. The sandbox tells of one command at a time."""
         return call in self._calls and not self._follower
 
-    def follow(self, call: object, back_up: BackUp, subscribe: Subscribe | None) -> None:
+    def follow(self, call: object, back_up: following.BackUp, subscribe: Subscribe | None) -> None:
         """The command starts when this returns. With no notices, it may write anything."""
         with self._guarded():
             self._backups.begin()
@@ -167,17 +171,13 @@ class Recorder:
             self._follower, self._followed = follower, call
         self._check()
 
-    def back_up(self, write: following.Write) -> bytes | None:
-        """Keep what a write would take, and no scan has copied. A job's may come after the turn has ended."""
-        unwanted = None
-        with self._guarded():
-            if self._checkpoint.journal.path.exists():
-                self._has_grown |= write.by_job
-                unwanted = self._back_up(write)
-                if self._backups.follow_renamed(write.path, write.fate):
-                    return None
-        is_lost = self.is_disk_full and not (unwanted or write.path in self._files) and os.path.lexists(write.path)
-        return NO_SPACE if is_lost else unwanted
+    def back_up(self, writes: list[following.Write]) -> bytes | None:
+        """Keep what a write would take, and answer its notice. A job's may come after the turn has ended."""
+        answers = list(map(self._answer, writes))
+        if NO_SPACE in answers:
+            return NO_SPACE
+        is_followed = self._unread.follows(answers[0] or writes[0].path, is_target=writes[-1].fate == "renamed")
+        return None if is_followed else answers[0]
 
     def end(self, call: object) -> None:
         if call in self._calls:
@@ -243,20 +243,32 @@ class Recorder:
         """Whether a running call may change more than the file that it names."""
         return any(reach != "its path" for reach in self._calls.values())
 
+    def _answer(self, write: following.Write) -> bytes | None:
+        """A path at and below which no notices are needed, if there is one, or `NO_SPACE` to refuse the write."""
+        path, unwanted = write.path, None
+        if write.classified.kind in ("private", "outside"):
+            return write.classified.place
+        with self._guarded():
+            if self._checkpoint.journal.path.exists():
+                self._has_grown |= write.by_job
+                unwanted = self._back_up(write)
+                self._unread.keep_if_renamed(path, write.fate)
+        is_safe = unwanted or path in self._files or self._backups.is_copied.get(path)
+        return NO_SPACE if self.is_disk_full and not is_safe and os.path.lexists(path) else unwanted
+
     def _back_up(self, write: following.Write) -> bytes | None:
         path, (kind, place), fate, is_moved, by_job = write
-        is_plain, backups = kind in ("plain", "complex"), self._backups
         if self._tree and self._is_watching and kind != "loose":  # it goes by the ignore rules that it first saw
             for ignored, outermost in self._tree.ignored_at(path, below=is_moved).items():
-                unwanted = backups.keep(ignored, outermost, fate, is_moved=is_moved)
+                unwanted = self._backups.keep(ignored, outermost, fate, is_moved=is_moved)
                 if ignored == path:
-                    return None if is_plain else unwanted
-            if (is_plain or self._tree.has(path)) and not (by_job and self._follower):
-                for uncopied in self._tree.uncopied(path, below=is_moved):
-                    backups.keep_uncopied(uncopied, fate)
+                    return None if write.is_plain else unwanted
+            if (write.is_plain or self._tree.has(path)) and not (by_job and self._follower):
+                for unread in self._tree.uncopied(path, below=is_moved):
+                    self._unread.keep(unread, fate, status_of(unread))
                 return None
-        if by_job or not is_plain:
-            return backups.keep(self._as_listed(path), place, fate, is_moved=is_moved, is_plain=is_plain)
+        if by_job or not write.is_plain:
+            return self._backups.keep(self._as_listed(path), place, fate, is_moved=is_moved, is_plain=write.is_plain)
         return None
 
     def _prepare(self, paths: list[bytes] | None) -> None:
@@ -268,9 +280,12 @@ class Recorder:
                 self._mark_running(copies)
 
     def _copy(self, paths: Iterable[bytes]) -> dict[bytes, PathState | None]:
-        """Add to `_files` those that it lacks. Where case is ignored, a write may give a file the path's spelling."""
+        """Copy the paths that `_files` lacks.
+
+        Where letter case is ignored, a write to `A` may rename `a`. So `a` is copied, and `A` is noted as absent.
+        """
         copies: dict[bytes, PathState | None] = {}
-        for path in paths:
+        for path in filterfalse(self._files.__contains__, paths):
             if (listed := self._as_listed(path)) not in self._files:
                 copies[listed] = read_entry(listed, self._checkpoint)
             if listed != path and (given := os.path.dirname(listed) + path[path.rindex(b"/") :]) not in self._files:
@@ -279,7 +294,7 @@ class Recorder:
         return copies
 
     def _as_listed(self, path: bytes) -> bytes:
-        return os.fsencode(as_listed(os.fsdecode(path), os.fsdecode(self._checkout.top) or self._cwd))
+        return os.fsencode(as_listed(os.fsdecode(path), os.fsdecode(self._checkout.top) or self._cwd, self._listed))
 
     def _take(self, check: Callable[[], None]) -> None:
         """Scan the whole repository, at most once in a turn, even if that fails."""
@@ -445,8 +460,8 @@ class _Latest:
         if earlier:
             earlier.account_for_jobs()
 
-    def back_up(self, write: following.Write) -> bytes | None:
-        return self._recorder.back_up(write) if self._recorder else None
+    def back_up(self, writes: list[following.Write]) -> bytes | None:
+        return self._recorder.back_up(writes) if self._recorder else None
 
     def close(self) -> None:
         if self._recorder:

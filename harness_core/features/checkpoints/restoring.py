@@ -15,7 +15,7 @@ from harness_core.features.checkpoints.store import (
     PathChange,
     PathState,
     has_writer,
-    read_entry,
+    read_entries,
     status_of,
 )
 from harness_core.host.guarded_files import parent_of
@@ -53,17 +53,18 @@ class NetChanges:
 
     @cached_property
     def moved(self) -> dict[str, bytes]:
-        """Where each unread content is now, if the agent has given it a path of its own."""
+        """Where each unread content is now. A file that the agent has only renamed needs no copy to go back."""
         statuses = ((path, status_of(path)) for path in (*self.ignored, *self.by_path) if os.path.isfile(path))
         return {PathState.by_status(status).content: path for path, status in statuses if status}
 
     def holds(self, entry: PathState | None) -> bool:
+        """Whether a rewind can make a path so."""
         if entry is None or entry.is_folder or entry.content in self.holders:
             return True
         return entry.is_unread and entry.content in self.moved
 
     def content(self, entry: PathState) -> bytes | None:
-        """None for a linked file too, which may be of any size."""
+        """None if it is not kept, or is unread and so may be of any size."""
         with suppress(KeyError, StorageError):  # another process may have made room meanwhile
             return None if entry.is_unread else b"".join(self.holders[entry.content].read(entry.content))
         return None
@@ -73,7 +74,7 @@ class NetChanges:
         return next(filter(self.ignored.__contains__, accumulate(path.split(b"/"), lambda a, b: a + b"/" + b)), path)
 
     def uncopied(self) -> set[bytes]:
-        """The outermost of the `ignored` that no change or backup stands for."""
+        """The outermost ignored paths that were written, and of which nothing was recorded."""
         return set(map(self.place_of, self._uncopied - self.by_path.keys()))
 
     def _add(self, change: PathChange) -> None:
@@ -109,9 +110,8 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     conflicts, unrecoverable = [], []
     firsts = (first.before for first, *_ in history.by_path.values())
     lost = {before.inode for before in firsts if before and not history.holds(before)}
-    unlisted = aliases(history.by_path)
-    for path, (first, *others) in history.by_path.items():
-        now = None if path in unlisted else read_entry(path)
+    for path, now in read_entries(history.by_path).items():
+        first, *others = history.by_path[path]
         if first.before in _states(path, now):
             continue
         is_only_copy = now and now.is_unread and (now.inode in lost or not stat.S_ISREG(now.mode))
@@ -130,8 +130,8 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
             del changes[path]
             if change.after:
                 conflicts.append(path)
-    for path in unlisted.keys() & changes.keys():
-        if (other := changes.get(unlisted[path])) is None or other.after:  # what stays there has this name too
+    for path, listed in aliases(history.by_path).items():
+        if path in changes and (listed not in changes or changes[listed].after):  # what stays has this name too
             conflicts += [] if _is_folder(changes.pop(path).after) and os.path.isdir(path) else [path]
     for path in sorted(changes):
         if changes[path].after and _is_blocked(path, changes):
@@ -143,14 +143,14 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
 
 
 def _is_same(one: PathState | None, other: PathState | None) -> bool:
-    """An unread file that a rewind has brought back has a new inode."""
+    """Equal but for the inode, since an unread file that a rewind has brought back has a new one."""
     if one and other and one.is_unread and other.is_unread:
         return (one.mode, one.content.removeprefix(one.inode)) == (other.mode, other.content.removeprefix(other.inode))
     return one == other
 
 
 def _states(path: bytes, now: PathState | None) -> list[PathState | None]:
-    """What a path was just read as, and for a file also what it is if it is known only by its status."""
+    """The ways in which a checkpoint may have recorded what is at a path `now`: by its hash, or unread."""
     status = status_of(path) if now and stat.S_ISREG(now.mode) else None
     return [now, PathState.by_status(status)] if status else [now]
 
@@ -194,15 +194,15 @@ def _is_blocked(path: bytes, changes: dict[bytes, PathChange]) -> bool:
     return False
 
 
-def apply(changes: Sequence[PathChange], contents: FileCheckpoint) -> list[bytes]:
+def apply(changes: Sequence[PathChange], contents: FileCheckpoint) -> set[bytes]:
     """Make the changes, or those that an earlier attempt has not. The result is the paths that could not be changed.
 
     A path that is neither as it was planned from nor on its way is somebody's newer work, and is left.
     """
     left, todo = list[bytes](), list[PathChange]()
-    unlisted = aliases(change.path for change in changes)
+    found = read_entries([change.path for change in changes])
     for change in changes:
-        now = None if change.path in unlisted else read_entry(change.path)
+        now = found[change.path]
         is_half_done = (now is None and _changes_kind(change)) or (_is_folder(now) and _is_folder(change.after))
         if now == change.before or is_half_done:
             todo.append(change.replace(before=now))
@@ -223,7 +223,7 @@ def apply(changes: Sequence[PathChange], contents: FileCheckpoint) -> list[bytes
     each((one for one in reversed(todo) if one.before and _changes_kind(one)), _remove)
     each((one for one in todo if one.after), partial(_put, contents), make=True)
     each((one for one in reversed(todo) if _is_folder(one.after)), _set_mode)
-    return sorted(set(left))
+    return set(left)
 
 
 def _make_writable(folder: int, name: str, change: PathChange) -> None:

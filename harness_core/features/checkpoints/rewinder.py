@@ -23,7 +23,7 @@ from harness_core.features.checkpoints.diffs import file_diff
 from harness_core.features.checkpoints.recorder import Recorders
 from harness_core.features.checkpoints.restoring import NetChanges, Plan
 from harness_core.features.checkpoints.results import Conflicts, FileDiff, Rewound, SessionDiff
-from harness_core.features.checkpoints.store import CheckpointStore, PathState, Step, listed, read_entry, shown
+from harness_core.features.checkpoints.store import CheckpointStore, PathState, Step, listed, read_entries, shown
 from harness_core.features.checkpoints.timeline import SOURCE, Recorded, Rewind, Timeline, Timelines
 from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
@@ -34,7 +34,6 @@ from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import storing
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
-from harness_core.worker.letter_case import aliases
 from hookspecs import Message, UserMessage
 
 _NO_FILES = "The conversation alone can go back: pass --no-files, or files=False."
@@ -232,38 +231,38 @@ class Rewinder:
         timeline, checkpoint = self._timelines.of(session.id), self._store.checkpoint(session.id, pending.rewind.id)
         with storing(checkpoint.folder):
             checkpoint.folder.mkdir(parents=True)
-        changes, left, unlisted = [], [], aliases(change.path for change in plan.changes)
+        changes, left, found = [], [], read_entries([change.path for change in plan.changes], checkpoint)
         for change in plan.changes:
-            if (now := None if change.path in unlisted else read_entry(change.path, checkpoint)) != change.before:
-                raise Conflict(f"{shown(change.path, session.cwd)} has just changed, so nothing was rewound.")
-            if now and now.is_unread and not (change.keeps_content or checkpoint.link(change.path, now)):
-                left.append(change.path)
-                continue
-            changes.append(change)
+            if (now := found[path := change.path]) != change.before:
+                raise Conflict(f"{shown(path, session.cwd)} has just changed, so nothing was rewound.")
+            unread = now.content if now and now.is_unread and not change.keeps_content else None
+            if unread and not (checkpoint.link(path, unread) or checkpoint.copy(path, unread)):
+                left.append(path)
+            else:
+                changes.append(change)
+        for change in changes:
             if change.after and (holder := history.holders.get(change.after.content)):
                 checkpoint.share(holder, change.after.content)
-        for after in (change.after for change in changes if not change.keeps_content):
-            if after and after.is_unread and after.content in history.moved:  # that name stays, unless it was set aside
-                checkpoint.link(history.moved[after.content], after, may_link=False)
+            elif change.after and change.after.is_unread and not change.keeps_content:
+                checkpoint.copy(history.moved[change.after.content], change.after.content)
         checkpoint.journal.append([Step(1, changes)])
         if pending.talk and not pending.rewind.undoes:
             parts = list(self._parts(session.id, pending.rewind.turns).values())
             talk = _Conversation(timeline.messages(), parts, session.last_run_id, session.context_tokens)
             save(_set_aside(timeline, pending.rewind), talk)
         save(self._pending(session.id), pending)
-        if left := [*left, *self._finish(session.id, pending)]:
+        if left := sorted([*left, *self._finish(session.id, pending)]):
             result.not_covered.insert(0, f"These could not be changed: {listed(left, session.cwd)}.")
         return result
 
-    def _finish(self, session_id: str, pending: _Pending) -> list[bytes]:
+    def _finish(self, session_id: str, pending: _Pending) -> set[bytes]:
         """The conversation goes first, so that if its store refuses, no file has changed."""
         rewind, talk, timeline = pending.rewind, pending.talk, self._timelines.of(session_id)
         if talk:
             self._put(session_id, talk)
         checkpoint = self._store.checkpoint(session_id, rewind.id)
         changes = [change for step in checkpoint.journal.read() for change in step.changes]
-        left = restoring.apply(changes, checkpoint)
-        if left:
+        if left := restoring.apply(changes, checkpoint):
             checkpoint.journal.replace([Step(1, [change for change in changes if change.path not in left])])
         if rewind not in timeline.all(Rewind):
             timeline.add(*([Recorded(rewind.id)] if changes else []), rewind)

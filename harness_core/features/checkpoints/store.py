@@ -8,7 +8,7 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
+from harness_core.worker.letter_case import aliases
 from hookspecs.frozen import Frozen
 
 MAX_FILE = 32 << 20
@@ -31,7 +32,7 @@ MAX_COPIED = 256 << 20
 """Bytes that are copied at one time: by a scan, or when a command ends."""
 MAX_CHECKPOINTS = 2000
 _LINKED_SHARE = 10
-"""Linked files may fill so many times the limit on copies. They take no new space, and only put off freeing it."""
+"""Linked files may fill this many times the limit on copies, since a link takes no new space."""
 CACHE = "_cache"
 """Among a session's checkpoints, the folder of the copies that its scans keep from turn to turn."""
 _NAMED = 20
@@ -46,7 +47,7 @@ class PathState(Frozen, frozen=True):
 
     @classmethod
     def unread(cls, mode: int, inode: int, size: int, modified: int) -> PathState:
-        """A file that is known only by its status. A change to it can be undone only if the file itself was kept."""
+        """A file that was not hashed, being too large or one too many, and so is known by its inode, size and date."""
         return cls(mode, f"?{inode}-{size}-{modified}")
 
     @classmethod
@@ -59,7 +60,7 @@ class PathState(Frozen, frozen=True):
 
     @property
     def inode(self) -> str:
-        """That of an unread file."""
+        """The part of an unread file's `content` that is the same after an edit, and differs in a copy."""
         return self.content.partition("-")[0]
 
     @property
@@ -135,20 +136,20 @@ class Contents:
         """Of a content's copy, or -1 if there is none."""
         return found.st_size if (found := status_of(f"{self.folder}/{name}")) else -1
 
-    def link(self, path: bytes, state: PathState, *, may_link: bool = True, may_copy: bool = True) -> bool:
-        """Keep an unread file itself, by a hard link. Where there can be none, as across file systems, copy it."""
-        with suppress(OSError), parent_of(os.fsdecode(path)) as (folder, name):
-            if self.has(state.content):
-                return True
-            if may_link:
-                with suppress(OSError):
-                    os.link(name, f"{self.folder}/{state.content}", src_dir_fd=folder, follow_symlinks=False)
-                    return True
-            if may_copy:
-                with open(os.open(name, _PLAINLY, dir_fd=folder), "rb") as file:
-                    self._copy(file, state.content)
-                return True
+    def link(self, path: bytes, name: str) -> bool:
+        """Keep a file by a hard link. False if there can be none, as across file systems."""
+        with suppress(OSError), parent_of(os.fsdecode(path)) as (folder, file):
+            with suppress(FileExistsError):
+                os.link(file, f"{self.folder}/{name}", src_dir_fd=folder, follow_symlinks=False)
+            return True
         return False
+
+    def copy(self, path: bytes, name: str) -> bool:
+        """Keep a file of any size by a copy. False if that fails."""
+        if not self.has(name):
+            with suppress(OSError), parent_of(os.fsdecode(path)) as (folder, file):
+                self._copy(os.open(file, _PLAINLY, dir_fd=folder), name)
+        return self.has(name)
 
     def read(self, name: str) -> Iterator[bytes]:
         """A content in pieces. A linked file may have been written since, by a program that had it open."""
@@ -167,8 +168,8 @@ class Contents:
             try:
                 os.link(other.folder / name, self.folder / name, follow_symlinks=False)
             except OSError:
-                with storing(path := other.folder / name), open(os.open(path, _PLAINLY), "rb") as file:
-                    self._copy(file, name)
+                with storing(path := other.folder / name):
+                    self._copy(os.open(path, _PLAINLY), name)
 
     def names(self) -> list[str]:
         """There are none if another process has just deleted the folder."""
@@ -184,12 +185,14 @@ class Contents:
                 sizes[name.startswith("?")] += os.lstat(f"{top}/{name}").st_size
         return sizes[0], sizes[1]
 
-    def _copy(self, file: BinaryIO, name: str) -> None:
-        status, path = os.fstat(file.fileno()), Path(self.folder, name)
-        path.unlink(missing_ok=True)
+    def _copy(self, source: int, name: str) -> None:
+        """The copy keeps the date, by which `read` checks an unread file. `source` is closed."""
+        status, path = os.fstat(source), self.folder / name
         try:
-            with open(create(str(path), os.O_WRONLY), "wb") as copy:
-                copy.writelines(_pieces(file))
+            with open(source, "rb") as file:
+                path.unlink(missing_ok=True)
+                with open(create(str(path), os.O_WRONLY), "wb") as copy:
+                    copy.writelines(_pieces(file))
         except OSError:
             path.unlink(missing_ok=True)
             raise
@@ -215,6 +218,7 @@ class FileCheckpoint(Contents):
 def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
     """What is at a path now, with its content put in `keep`. No link is followed, on the way there either."""
     try:
+        os.lstat(path)  # much the quickest way to learn that it is gone
         with parent_of(os.fsdecode(path)) as (folder, name):
             status = os.lstat(name, dir_fd=folder)
             if stat.S_ISDIR(status.st_mode):
@@ -227,6 +231,12 @@ def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
     if content is None:
         return PathState.by_status(status)
     return PathState(status.st_mode, keep.add(content) if keep else _hash(content))
+
+
+def read_entries(paths: Collection[bytes], keep: Contents | None = None) -> dict[bytes, PathState | None]:
+    """As `read_entry`. Where letter case is ignored, nothing is at a path that is another of them spelt differently."""
+    unlisted = aliases(paths)
+    return {path: None if path in unlisted else read_entry(path, keep) for path in paths}
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
@@ -316,7 +326,7 @@ class CheckpointStore:
 
     @property
     def linked_limit(self) -> int:
-        """It shrinks as the disk fills, so that deleting files then frees their space."""
+        """The bytes of unread files that are kept. It shrinks as the disk fills, so that deleting still frees space."""
         disk = os.statvfs(self._root)
         return min(self.limit * _LINKED_SHARE, disk.f_bavail * disk.f_frsize // 2)
 
@@ -345,8 +355,7 @@ class CheckpointStore:
         new = {str(one.folder.relative_to(self._root)): one.sizes() for one in written if one.folder.exists()}
         with self._sizes.edit() as sizes:
             if not sizes.folders:
-                folders = sorted(self._root.glob("*/*/"), key=os.path.getmtime)
-                for folder in folders:
+                for folder in sorted(self._root.glob("*/*/"), key=os.path.getmtime):
                     name = str(folder.relative_to(self._root))
                     sizes.folders[name], sizes.linked[name] = Contents(folder).sizes()
             copied, linked = sizes.folders, sizes.linked

@@ -20,6 +20,7 @@ _ADDITION = struct.Struct("=QIIII")
 _CONTINUE, _AT_NUMBER, _AS_RESULT = 1, 1, 2
 _PATH_MAX = 4096
 _MAX_LINKS = 40
+_STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 class LeftToKernel(Exception):
@@ -86,6 +87,7 @@ class SystemCall:
             number = self.integer(folder, AT_FDCWD)
             start = f"/proc/{self.pid}/cwd" if number == AT_FDCWD else f"/proc/{self.pid}/fd/{number}"
             return f"{start}/{name}" if name else start
+        name = _STREAMS.get(name, name)
         for alias, own in (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/")):
             if name.startswith(alias):
                 return f"/proc/{self.pid}/{own}{name.removeprefix(alias)}"

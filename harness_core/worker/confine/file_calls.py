@@ -177,9 +177,10 @@ class FileCalls:
             raise OSError(errno.EXDEV, "A second name would open the file to writing")
         self._check(new.path)
         self._check_arrival(new.path, old.kind)
-        self._check_leaving(old, new.path)
         self._notices.give(new.path, old.path)
+        self._check_leaving(old, new.path)
         os.link(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder, follow_symlinks=False)
+        self._hard_links.note(old, new)
         call.finish()
 
     def _rename(self, call: SystemCall) -> None:
@@ -195,10 +196,12 @@ class FileCalls:
             self._replace_config(call, new)
             return call.finish()
         is_movable = self._bounds.may_move(old.path) and not holds(old.path, self._bounds.frozen)
-        if "/.git/" in f"{old.path}/" and is_movable and self._is_temporary(new.path) > self._is_temporary(old.path):
-            raise OSError(errno.EXDEV, "`mv` tries each part of a folder that it has to copy")
+        is_put_away = self._is_temporary(new.path) and not self._is_temporary(old.path)
+        if "/.git/" in f"{old.path}/" and is_movable and is_put_away:
+            raise OSError(errno.EXDEV, "`mv` takes this as the cue to copy a repository's files too")
         is_saving = old.kind == stat.S_IFREG and not flags and self._bounds.is_companion(old.path)
-        for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
+        moves = [(old, new), (new, old)] if flags & _EXCHANGE else [(old, new)]
+        for source, target in moves:
             self._check(source.path)
             self._check(target.path)
             self._check_arrival(source.path, source.kind)
@@ -206,8 +209,9 @@ class FileCalls:
                 self._check_arrival(target.path, source.kind)
             if source.kind == stat.S_IFDIR:
                 self._check_contents(source, target.path)
-            self._check_leaving(source, target.path)
         self._notices.give(new.path, old.path, discards=not flags)
+        for source, target in moves:
+            self._check_leaving(source, target.path)  # after the notice, at which the host may link a file
         if flags:
             if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot rename")
@@ -252,22 +256,15 @@ class FileCalls:
         flags = os.O_PATH | (os.O_NOFOLLOW if is_link else 0)
         handle = f"/proc/self/fd/{call.hold(os.open(call.way_to(name), flags))}"
         path, status = call.path_behind(handle), os.stat(handle)
-        kind = stat.S_IFMT(status.st_mode)
-        is_open = self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
-        is_checked = not self._is_mounted or within(path, self._bounds.append_only)
-        if is_checked and (kind in (stat.S_IFCHR, stat.S_IFBLK) or not is_open):
+        if stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFBLK):  # only a terminal is the sandbox's own
+            is_allowed = self._is_mounted and ("times" in call.arguments or path.startswith(_TERMINALS))
+        else:
+            is_open = self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
+            is_allowed = is_open or (self._is_mounted and not within(path, self._bounds.append_only))
+        if not is_allowed:
             self._refuse(path)
         if "mode" in call.arguments:
-            mode = call.integer("mode") & 0o7777
-            if not self._is_mounted or within(path, self._projects):
-                mode &= 0o3777 if kind == stat.S_IFDIR else 0o1777  # no setuid program
-            if mode != stat.S_IMODE(status.st_mode) and status.st_nlink and not self._bounds.is_own(path):
-                self._notices.give(path)
-                if kind == stat.S_IFREG:  # by its name, since a descriptor may now lead only to a file outside
-                    self._hard_links.unshare(entry := call.entry_at(path))
-                    held = os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder)
-                    handle = f"/proc/self/fd/{call.hold(held)}"
-            os.chmod(handle, mode)
+            self._change_mode(call, handle, path, status)
         elif "user" in call.arguments:
             os.chown(handle, call.integer("user"), call.integer("group"))
         else:
@@ -275,6 +272,18 @@ class FileCalls:
             if libc.utimensat(AT_FDCWD, handle.encode(), times, 0) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot set the times")
         call.finish()
+
+    def _change_mode(self, call: SystemCall, handle: str, path: str, status: os.stat_result) -> None:
+        mode = call.integer("mode") & 0o7777
+        if not self._is_mounted or within(path, self._projects):
+            mode &= 0o3777 if stat.S_ISDIR(status.st_mode) else 0o1777  # no setuid program
+        if mode != stat.S_IMODE(status.st_mode) and status.st_nlink and not self._bounds.is_own(path):
+            self._notices.give(path)
+            if stat.S_ISREG(status.st_mode):  # a copy may take its place, so it is opened again by its name
+                self._hard_links.unshare(entry := call.entry_at(path))
+                held = call.hold(os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder))
+                handle = f"/proc/self/fd/{held}"
+        os.chmod(handle, mode)
 
     def _give_status(self, call: SystemCall) -> None:
         """git knows an unchanged file by its status. By that of a mask, it could neither stash, rebase nor add all."""

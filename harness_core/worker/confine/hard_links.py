@@ -32,6 +32,10 @@ class HardLinks:
         """By inode."""
         self._listed_at = 0.0
 
+    def note(self, old: Entry, new: Entry) -> None:
+        """Remember a link that was just made, so that an install which links many files needs no listing for each."""
+        self._paths.setdefault(os.lstat(new.name, dir_fd=new.folder).st_ino, set()).update((old.path, new.path))
+
     def before_write(self, entry: Entry, *, keep_content: bool) -> None:
         if not os.access(entry.name, os.W_OK, dir_fd=entry.folder):
             raise PermissionError(errno.EACCES, "The file is read-only")
@@ -40,7 +44,7 @@ class HardLinks:
     def unshare(self, entry: Entry, *, keep_content: bool = True) -> None:
         """Put a copy in the place of a file that is about to change, unless each of its names may be written.
 
-        In that case the host is told of each name.
+        In that case the write reaches them all, so the host is told of each.
         """
         status, bounds = os.lstat(entry.name, dir_fd=entry.folder), self._bounds
         if status.st_nlink < 2 or not stat.S_ISREG(status.st_mode) or bounds.is_own(entry.path):
@@ -55,10 +59,11 @@ class HardLinks:
             _replace_by_copy(f"/proc/self/fd/{entry.folder}", entry.name, status, keep_content)
 
     def _may_write_all_names(self, status: os.stat_result) -> bool:
-        may_have_new_names = status.st_ctime > self._listed_at - _CLOCK_TICK
-        if len(self._paths.get(status.st_ino, ())) < status.st_nlink and not may_have_new_names:
+        """One in the sandbox's own caches counts as closed, since later installs must find the file as it was."""
+        if any(map(self._bounds.is_own, names := self._writable_names(status))):
             return False
-        if len(self._writable_names(status)) < status.st_nlink:
+        was_whole = len(self._paths.get(status.st_ino, ())) >= status.st_nlink
+        if len(names) < status.st_nlink and (was_whole or status.st_ctime > self._listed_at - _CLOCK_TICK):
             self._paths, self._listed_at = {}, time.time()
             for file in islice(_files(self._bounds.write), _MOST_FILES):
                 self._paths.setdefault(file.inode(), set()).add(file.path)

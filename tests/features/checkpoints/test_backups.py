@@ -132,6 +132,7 @@ def test_what_is_too_large_to_copy_is_kept_when_it_is_discarded(project, large, 
         "mkdir x.db; mv data untracked x.db; rm -r x.db",
         "mv data app $TMPDIR; chmod 700 tracked; seq 300 > new",
         "mv tracked a; mv untracked app",
+        "mv local.db x.db; mv x.db y.db; rm y.db",
         "echo more | tee -a data/? local.db tracked; mv untracked a; echo more >> a",
     ]:
         run_id, after = project.turn(*command.split(" THEN ")), project.state()
@@ -140,6 +141,12 @@ def test_what_is_too_large_to_copy_is_kept_when_it_is_discarded(project, large, 
         assert project.state() == after, command
         project.rewind(run_id)
         assert project.state() == before and project.sh("find . -type f -links +1") == "", command
+
+
+def test_a_write_in_the_temporary_folder_does_not_reach_what_was_kept(project, large, monkeypatch):
+    monkeypatch.setattr("harness_core.sandbox.bubblewrap.program", lambda: None)  # so no mount lies between
+    project.rewind(project.turn("mv local.db $TMPDIR; echo more >> $TMPDIR/local.db"))
+    assert project.read("local.db") == "private local.db\n"
 
 
 def test_a_program_keeps_the_large_file_that_it_has_open(project, large):
