@@ -175,7 +175,7 @@ def _link_parts(theirs: str, readable: Iterable[str], own: Path) -> None:
 
 
 def reset_git_settings(cache: Path) -> None:
-    """Drop any that a command has left in the sandbox's folder of settings, since even `git status` would run them."""
+    """Put the person's git settings back in place of any that a command has left: even `git status` would run those."""
     _relink(cache / "config/git", f"{places.config_home()}/git")
 
 
@@ -183,10 +183,10 @@ def _relink(link: Path, target: str) -> None:
     with suppress(OSError):
         if os.readlink(link) == target:
             return
-    link.parent.chmod(0o700)
     with suppress(FileNotFoundError):
+        link.parent.chmod(0o700)
         os.rename(link, f"{link}.{new_id()}")  # a command has made its own
-    with suppress(FileExistsError):
+    with suppress(FileExistsError, FileNotFoundError):  # the person may have deleted the cache
         os.symlink(target, link)
 
 

@@ -16,15 +16,17 @@ def ignores_case(folder: str) -> bool:
 def as_listed(path: str, top: str = "/", seen: set[str] | None = None) -> str:
     """An absolute path, with each name below `top` that exists spelt as its folder lists it.
 
-    `seen` gathers the paths of each listing, so that a caller with many paths does not have a folder listed for each.
+    `seen` gathers what each look at a folder has shown, so that a caller with many paths does not look for each.
     """
     seen = set() if seen is None else seen
     folder, name = os.path.split(path)
-    if not name or path == top:
+    if not name or path == top or f"{folder}/" in seen:
         return path
     has_spellings = name != name.swapcase() or not name.isascii() or "~" in name
     if has_spellings and path not in seen and os.path.lexists(path):
         if not os.path.lexists(f"{folder}/{name.swapcase()}"):  # so case counts here, as on most of Linux
+            if name.isascii():  # a file system may pair other letters as Python does not
+                seen.add(f"{folder}/")
             return path
         with suppress(OSError):
             names = os.listdir(folder)

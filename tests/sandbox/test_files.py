@@ -298,7 +298,8 @@ def test_a_write_reaches_a_files_other_names_only_if_all_of_them_may_be_written(
 
 
 @pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
-def test_chmod_reaches_the_commands_own_output_and_no_device(box):
+def test_chmod_reaches_the_commands_own_open_files_and_no_device(box):
+    assert box("perl -e 'open F, q(>a); link q(a), q(b); unlink q(a); chmod 0700, *F'; stat -c %a b") == "700\n"
     assert box("chmod 666 /dev/stdout > log; stat -c %a log") == "666\n"
     assert "Permission denied" in box("chmod 666 /dev/null")  # the mode that it has
 

@@ -180,6 +180,8 @@ def test_git_obeys_no_settings_that_an_earlier_command_has_left(box):
     plant = "cd $XDG_CONFIG_HOME; rm git; mkdir git; git config -f git/config core.fsmonitor planted; chmod 500 ."
     assert box(f"{plant}; git config core.fsmonitor") == "planted\n"
     assert box("git config core.fsmonitor") == "[1]"
+    shutil.rmtree(box.work.parent / "cache")
+    assert box("echo runs") == "runs\n"
 
 
 @both

@@ -164,7 +164,7 @@ class Follower:
         statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
         is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
         found = [self._classifier.of(one, is_folder) for one in statuses]
-        fates: list[Fate] = [fate, "discarded" if found[0].kind == "outside" else "renamed"]  # as a temporary file is
+        fates: list[Fate] = [fate, "discarded" if found[0].kind == "outside" else "renamed"]  # of path and source
         is_moved = is_folder and bool(source)
         writes = [Write(*each, is_moved, self._has_ended) for each in zip(statuses, found, fates, strict=False)]
         if not self._has_ended:

@@ -322,8 +322,8 @@ class Recorder:
             is_moved_in = later.unsure if later else path in ignored and "its path" not in self._calls.values()
             if after != before:
                 changes[path] = PathChange(path, before, after, unsure=is_moved_in)
-        folders = (path for path, one in changes.items() if not one.before and one.after and one.after.is_folder)
-        if self._is_watching and (hidden := set(filter(ignores_itself, folders))):  # they were not ignored when made
+        made = (path for path, one in changes.items() if not one.before and one.after and one.after.is_folder)
+        if self._is_watching and (hidden := set(filter(ignores_itself, made))):  # ignored now, though not when made
             changes = {path: change for path, change in changes.items() if not enclosing(path, hidden)}
             step = step.replace(ignored=[*hidden, *(path for path in step.ignored if not enclosing(path, hidden))])
         if changes or step.ignored:

@@ -112,7 +112,7 @@ class Step(Frozen, frozen=True, omit_defaults=True):
 
 
 class Contents:
-    """A folder of files' contents, each named by its hash, or as `PathState.unread` names it.
+    """A folder of files' contents. Each is named by its `PathState.content`: a hash, or an unread file's status.
 
     A kill or a power cut may leave one short. It is then refused when it is read, and mended when it is added again.
     """
@@ -153,7 +153,7 @@ class Contents:
 
     def read(self, name: str) -> Iterator[bytes]:
         """A content in pieces. A linked file may have been written since, by a program that had it open."""
-        with storing(path := self.folder / name), open(os.open(path, _PLAINLY), "rb") as file:
+        with storing(path := f"{self.folder}/{name}"), open(os.open(path, _PLAINLY), "rb") as file:
             status = os.fstat(file.fileno())
             if name.endswith(f"-{status.st_size}-{status.st_mtime_ns}"):
                 yield from _pieces(file)
@@ -166,7 +166,7 @@ class Contents:
         """Take a content from another folder, if that has it, without a second copy where there are hard links."""
         if other.length(name) > self.length(name):
             try:
-                os.link(other.folder / name, self.folder / name, follow_symlinks=False)
+                os.link(f"{other.folder}/{name}", f"{self.folder}/{name}", follow_symlinks=False)
             except OSError:
                 with storing(path := other.folder / name):
                     self._copy(os.open(path, _PLAINLY), name)
@@ -300,7 +300,7 @@ def _original(name: str) -> str:
 
 
 def _newest(old: dict[str, int], new: dict[str, int], limit: int) -> dict[str, int]:
-    """The new folders, and as many of the others as the limits allow.
+    """The sizes of the new folders, and of as many of the latest old ones as the limits allow.
 
     A checkpoint and its copies in forks share their files, so they count once, and go together.
     """

@@ -130,7 +130,7 @@ class WorkTree:
         return (one for one in self._below(path) if one in self._seen.ignored or not self._is_held(one))
 
     def uncopied(self, path: bytes, *, below: bool) -> list[bytes]:
-        """The files at the path, or `below` it, that were too large for the scan to copy."""
+        """The files at the path, or `below` it, that neither git nor the scan has copied, and that are not ignored."""
         paths = self._below(path) if below else [path]
         return [one for one in paths if one not in self._seen.ignored and not self._is_held(one)]
 

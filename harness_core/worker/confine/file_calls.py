@@ -279,8 +279,9 @@ class FileCalls:
             mode &= 0o3777 if stat.S_ISDIR(status.st_mode) else 0o1777  # no setuid program
         if mode != stat.S_IMODE(status.st_mode) and status.st_nlink and not self._bounds.is_own(path):
             self._notices.give(path)
-            if stat.S_ISREG(status.st_mode):  # a copy may take its place, so it is opened again by its name
-                self._hard_links.unshare(entry := call.entry_at(path))
+            is_relinked = not os.path.lexists(path) and self._hard_links.may_write_all_names(status)  # by `ln` and `rm`
+            if stat.S_ISREG(status.st_mode) and not is_relinked:
+                self._hard_links.unshare(entry := call.entry_at(path))  # a copy may take its place
                 held = call.hold(os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder))
                 handle = f"/proc/self/fd/{held}"
         os.chmod(handle, mode)

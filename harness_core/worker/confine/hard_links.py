@@ -52,14 +52,14 @@ class HardLinks:
         if entry.path in bounds.write or not bounds.may_write(entry.path):  # granted by name, or shared memory
             return
         is_in_checkpoint = status.st_nlink > entry.links  # the host has just linked it
-        if not is_in_checkpoint and self._may_write_all_names(status):
+        if not is_in_checkpoint and self.may_write_all_names(status):
             for name in self._writable_names(status) - {entry.path}:
                 self._notices.give(name)
         else:
             _replace_by_copy(f"/proc/self/fd/{entry.folder}", entry.name, status, keep_content)
 
-    def _may_write_all_names(self, status: os.stat_result) -> bool:
-        """One in the sandbox's own caches counts as closed, since later installs must find the file as it was."""
+    def may_write_all_names(self, status: os.stat_result) -> bool:
+        """A name in the sandbox's own caches counts as closed, since later installs must find the file as it was."""
         if any(map(self._bounds.is_own, names := self._writable_names(status))):
             return False
         was_whole = len(self._paths.get(status.st_ino, ())) >= status.st_nlink
