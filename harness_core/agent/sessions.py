@@ -158,12 +158,10 @@ class Sessions:
                 return result
         finally:
             self._host.health.flush()
-            with self._changed:
-                surplus = [id for id in self._open if id not in self._busy][:-MAX_IDLE]
             if is_waiting:  # perhaps for days, so it keeps no worker
-                surplus.append(request.session_id)
-            for id in surplus:
-                self._close(id)
+                self._close(request.session_id)
+            while surplus := self._take_surplus():
+                self._release(*surplus)
 
     def resources(self, session_id: str) -> SessionResources:
         """A session that is not open here has none: no shell, and no secrets that its redactor knows."""
@@ -316,8 +314,17 @@ class Sessions:
         with self._changed:
             held = None if session_id in self._busy else self._open.pop(session_id, None)
         if held:
-            self._features.session_closing(session_id=session_id, resources=held.resources)
-            held.close()
+            self._release(session_id, held)
+
+    def _take_surplus(self) -> tuple[str, _OpenSession] | None:
+        """The session idle for longest, if too many are. It is taken out, so that only one thread closes it."""
+        with self._changed:
+            idle = [id for id in self._open if id not in self._busy]
+            return (idle[0], self._open.pop(idle[0])) if len(idle) > MAX_IDLE else None
+
+    def _release(self, session_id: str, held: _OpenSession) -> None:
+        self._features.session_closing(session_id=session_id, resources=held.resources)
+        held.close()
 
     @contextmanager
     def _holding(self, session_id: str, cancel: CancelToken, given: CancelToken | None = None) -> Iterator[None]:
