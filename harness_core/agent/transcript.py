@@ -72,9 +72,9 @@ class _Transcriber:
         """The part of each call that is running. Some servers use one call id again in a later reply."""
         self._output: dict[str, str] = {}
         self._earlier_calls: dict[str, str] = {}
-        """The part that an earlier attempt made for each call that has no result, to use if it is made again."""
+        """By call id, the part that an earlier attempt left without a result. A retry of the call reuses it."""
         self._half_reply: list[PartUpdate] = []
-        """What clears an earlier attempt's unfinished reply, once there is another in its place."""
+        """The update that blanks an earlier attempt's unfinished reply. It is sent when the new reply begins."""
         self._attempt = f"{new_id()[-8:]}."  # `seq` starts again when another machine resumes the run
 
     def __call__(self, event: RunEvent) -> None:
@@ -143,7 +143,7 @@ class _Transcriber:
         return next((self._redactor.json(call.args) for call in calls if call.id == call_id), None)
 
     def _mend(self, event: RunEvent) -> Iterator[PartUpdate]:
-        """Bring the transcript level with the latest turn, if it was cut short here or on another machine."""
+        """Updates that make the transcript match the conversation, if its latest turn was cut short on any machine."""
         conversation = self._conversation
         if not ((opening := conversation.opening()) and opening.turn):
             return

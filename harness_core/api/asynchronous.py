@@ -200,7 +200,7 @@ async def _cancellable[T](work: Callable[..., T], given: CancelToken | None = No
             await asyncio.wait([future])  # `shield` would log the work's `Interrupted` as an error
         except asyncio.CancelledError:
             cancel.cancel()
-            future.add_done_callback(asyncio.Future.exception)  # nor is it logged if a second cancellation comes
+            future.add_done_callback(asyncio.Future.exception)  # or a second cancellation would get it logged
             await asyncio.wait([future])
             raise
         return future.result()

@@ -50,6 +50,10 @@ def test_updating_one_plugin_fetches_its_marketplace_again(home):
     home.harness.plugins.install("acme-guard@shop")
     publish(home, "1.1")
     assert home.harness.plugins.update("acme-guard").version == "1.1"
+    shutil.rmtree(home.folder / "market")
+    told = []
+    assert home.harness.plugins.update("acme-guard", on_progress=told.append).version == "1.1"
+    assert any("Cannot fetch the marketplace shop" in line for line in told)
 
 
 def test_the_users_of_a_withdrawn_version_are_told(home):

@@ -210,8 +210,8 @@ class PluginsMethods:
         plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
         with self._registry.job(folder, on_progress) as job:
             for _, failure in refreshed([] if source else [plugin], job):
-                if failure:
-                    raise PluginError(failure)
+                if failure:  # the plugin may come from elsewhere, or be pinned by a policy
+                    job.progress(f"{failure}\nThe marketplace is used as it was last fetched.")
         return self._update(plugin, source, folder, on_progress)
 
     def _update(self, plugin: Plugin, source: str | Path | None, folder: Path, on_progress: OnProgress) -> PluginView:
