@@ -174,6 +174,8 @@ class Recorder:
     def back_up(self, writes: list[following.Write]) -> bytes | None:
         """Keep what a write would take, and answer its notice. A job's may come after the turn has ended."""
         answers = list(map(self._answer, writes))
+        if os.path.isdir(writes[-1].path):  # it may go, and come back in another letter case
+            self._listed.clear()
         if NO_SPACE in answers:
             return NO_SPACE
         is_followed = self._unread.follows(answers[0] or writes[0].path, is_target=writes[-1].fate == "renamed")
@@ -314,7 +316,7 @@ class Recorder:
         step = self._found() if self._is_watching else Step(1)
         changes = {change.path: change for change in step.changes}
         ignored, full = set(step.ignored), self._checkpoint.added + MAX_COPIED
-        unlisted = aliases(self._files)
+        unlisted = aliases({*self._files, *changes})
         for path, before in self._files.items():
             keep = self._checkpoint if self._checkpoint.added < full else None  # a rewind needs only its hash
             self._files[path] = after = None if path in unlisted else read_entry(path, keep)

@@ -39,6 +39,19 @@ def test_each_file_gets_its_content_and_its_spelling_back(project, monkeypatch, 
     assert project.state() == after
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["mv src t; mv t SRC; echo new > src/n.py; rm src/m.py", "rm -r src; mkdir src t; touch t/f; mv -T t SRC"],
+)
+def test_a_folder_may_change_its_spelling_within_one_command(project, command):
+    before, run_id = project.state(), project.turn(command)
+    after = project.state()
+    project.rewind(run_id)
+    assert project.state() == before
+    project.sessions.undo_rewind(project.id)
+    assert project.state() == after
+
+
 def test_the_persons_edit_of_a_renamed_file_is_not_overwritten_by_its_old_name(project):
     run_id = project.turn("mv a.txt t; mv t A.txt")
     project.sh("echo mine > A.txt")
