@@ -3,6 +3,7 @@
 Paths are absolute and in bytes, since a file's name need not be text.
 """
 
+import errno
 import fcntl
 import os
 import signal
@@ -218,7 +219,8 @@ class FileCheckpoint(Contents):
 def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
     """What is at a path now, with its content put in `keep`. No link is followed, on the way there either."""
     try:
-        os.lstat(path)  # much the quickest way to learn that it is gone
+        if not status_of(path):  # much the quickest way to learn that it is gone
+            return None
         with parent_of(os.fsdecode(path)) as (folder, name):
             status = os.lstat(name, dir_fd=folder)
             if stat.S_ISDIR(status.st_mode):
@@ -258,8 +260,12 @@ def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
 
 
 def status_of(path: bytes | str) -> os.stat_result | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
+    """None if nothing is there, as below a link that loops."""
+    try:
         return os.lstat(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            raise
     return None
 
 

@@ -361,3 +361,13 @@ def test_what_no_checkpoint_holds_can_be_asked(project, home):
 
     project.turn(on_event=ask)
     assert answers == [[], ["src/a.pyc"], [".git/HEAD", ".."]]
+
+
+def test_a_folder_that_replaces_a_looping_link_is_rewound_and_comes_back(project):
+    project.commit("ln -s loop/inner loop")
+    before, run_id = project.state(), project.turn("rm loop; mkdir loop; echo new > loop/inner")
+    after = project.state()
+    project.rewind(run_id)
+    assert project.state() == before
+    project.sessions.undo_rewind(project.id)
+    assert project.state() == after
