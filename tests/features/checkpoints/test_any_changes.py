@@ -142,8 +142,8 @@ def judge(project, run_id, log):
             assert after.get(path) == before.get(path) or (inner and path not in before), path
             continue
         original, is_shared = own[0][2], any(who == "person" for who, *_ in own)
-        if path in conflicts:
-            assert after.get(path) == before.get(path), path
+        if path in conflicts:  # a missing folder is still made, for the files that come back into it
+            assert after.get(path) == before.get(path) or (inner and path not in before), path
             near = [
                 one
                 for one in log
