@@ -6,7 +6,9 @@ from contextlib import suppress
 
 
 def ignores_case(folder: str) -> bool:
-    """Whether names in a folder match in any letter case. One that holds no letters is judged by its parent."""
+    """Whether names in a folder may match in any letter case. One that holds no letters is judged by its parent."""
+    if os.path.isdir(folder) and not os.access(folder, os.R_OK):  # a command can make it so, with `chmod`
+        return True
     with suppress(OSError), os.scandir(folder) as entries:
         for name in (entry.name for entry in entries if entry.name.isascii() and entry.name != entry.name.swapcase()):
             return os.path.lexists(f"{folder}/{name.swapcase()}") and name.swapcase() not in os.listdir(folder)

@@ -1,11 +1,13 @@
 """What is closed stays closed under its other names, on a file system that gives it several."""
 
 import subprocess
+import sys
 
 import pytest
 
 from harness_core.sandbox import bubblewrap
 from harness_core.testing.script import call
+from systems import on
 
 FILES = {".env": "private", "Keys/one": "private", "keep.txt": "kept", ".hg/hgrc": "", "src/main.py": "open"}
 DENY = ["read(.env)", "read(keys/**)", "edit(keep.txt)"]
@@ -57,3 +59,11 @@ def test_nor_do_the_file_tools(home, project):
 def test_where_case_counts_such_names_are_other_files(home):
     command = call("bash", command="git init -q && mkdir head && echo made > head/x && cat head/x")
     assert home.result_of(command, mode="auto") == "made\n"
+
+
+def test_a_folder_that_cannot_be_listed_is_taken_to_ignore_case(tmp_path):
+    (top := tmp_path / "top").mkdir(0o300)
+    code = f"from harness_core.worker.letter_case import Spellings as S; print(S(['{top}/.env']).of('{top}/.ENV'))"
+    done = subprocess.run([*on("bubblewrap, not root"), sys.executable, "-c", code], capture_output=True, text=True)
+    top.chmod(0o700)
+    assert done.stdout == f"{top}/.env\n"
