@@ -85,6 +85,11 @@ def test_a_page_becomes_markdown_with_whole_links(site, fetch):
     assert fetch("/old") == f"[Redirected to {site.url}/docs/a]\n# Café €\n\n[B]({site.url}/docs/b)"
 
 
+def test_a_page_loses_its_invisible_characters_however_they_are_written(site, fetch):
+    site.pages["/"] = page("<meta charset=utf-8><p>Hel\U000e0041&#xE0042;&shy;lo 👩\u200d💻".encode())
+    assert fetch("/") == "Hello 👩\u200d💻"
+
+
 def test_a_redirect_may_be_in_raw_utf_8_and_a_feed_names_its_own_encoding(site, fetch):
     site.pages["/old"] = 301, {"Location": "/café x".encode().decode("latin-1")}, b""
     feed = "<?xml version='1.0' encoding='ISO-8859-1'?><a>é</a>"

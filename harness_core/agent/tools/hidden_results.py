@@ -1,4 +1,4 @@
-"""Keeping the hidden text of skills and instruction files from the model when it opens them with a tool."""
+"""Keeping the hidden text of skills, instruction files and web pages from the model when a tool opens them."""
 
 import os
 from collections.abc import Callable
@@ -16,14 +16,16 @@ _NOTE = "\n[Invisible characters were left out of this result.]"
 def visible_result(
     tool: Tool, call: ToolCall, text: str, *, context: CallContext, instructs: Callable[[str], bool]
 ) -> str:
-    """A result without the hidden text that may have come from a file that `instructs` the model.
+    """A result without the hidden text that may have come from the web, or from a file that `instructs` the model.
 
     Any other file is read exactly, so that it can be edited. A command or a search of a folder may have read anything.
     """
     info, is_ours = tool.info, tool.owner.plugin.origin == "builtin" or tool.info.replaces
-    reads_files = is_ours and (info.effect in ("read", "execute") or info.name == "bash_job")
-    if not reads_files or (cleaned := visible(text)) == text:
+    reads = is_ours and (info.effect in ("read", "execute", "network") or info.name == "bash_job")
+    if not reads or (cleaned := visible(text)) == text:
         return text
+    if info.effect == "network":  # so many pages have soft hyphens and the like that a notice would be noise
+        return cleaned
     subject = str(call.args.get(info.subject or "", "")) if info.effect == "read" else ""
     path = os.path.join(context.cwd or "", os.path.expanduser(subject))
     is_file = os.path.isfile(path)
