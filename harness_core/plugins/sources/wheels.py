@@ -16,12 +16,13 @@ from harness_core.plugins.plugin import normalised
 from harness_core.plugins.records import Pin, SourceRef
 from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
+from harness_core.plugins.sources.indexes import chosen_indexes
 from harness_core.sandbox.process import run_program
 
 _NOTHING_RUNS = ("--no-config", "--no-sources", "--only-binary", ":all:", "--no-python-downloads")
 _PASSED = re.compile(
     r"HOME|NETRC|SSL_(CERT_FILE|CERT_DIR|CLIENT_CERT)|(?i:(https?|all|no)_proxy)"
-    r"|UV_(INDEX|DEFAULT_INDEX|(EXTRA_)?INDEX_URL|INDEX_\w+_(USERNAME|PASSWORD)|HTTP_\w+|OFFLINE)"
+    r"|UV_(INDEX_\w+_(USERNAME|PASSWORD)|HTTP_\w+|OFFLINE)"
 )
 _OF_THIS_MACHINE = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 _SHEBANG = re.compile(rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n")
@@ -100,12 +101,10 @@ def _lines(texts: Iterable[str]) -> str:
 def _uv(job: Job, folder: Path, *arguments: str) -> str:
     from uv import find_uv_bin
 
+    indexes = chosen_indexes()
     own = ("-p", sys.executable, "--cache-dir", str(job.scratch.path / "uv"), "--color", "never", "--system-certs")
-    command = [find_uv_bin(), "pip", *arguments, *_NOTHING_RUNS, *own, *_index_options()]
-    env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
-    for name in ("INDEX_URL", "EXTRA_INDEX_URL"):
-        if f"PIP_{name}" in os.environ:
-            env.setdefault(f"UV_{name}", os.environ[f"PIP_{name}"])
+    command = [find_uv_bin(), "pip", *arguments, *_NOTHING_RUNS, *own, *indexes.options()]
+    env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)} | indexes.variables()
     env |= {"TMPDIR": str(job.scratch.path), "RUST_LOG": "warn"}
     done = run_program(command, folder, env, PluginError, minutes=60)
     if skipped := re.search(r"Skipping unsafe file name: (.*)", done.complaint):  # uv would go on without the entry
@@ -113,15 +112,6 @@ def _uv(job: Job, folder: Path, *arguments: str) -> str:
     if done.status:
         raise _failure(done.complaint)
     return done.output
-
-
-def _index_options() -> list[str]:
-    """Folders of wheels, as uv and pip are told of them. uv runs elsewhere, so their paths are made absolute."""
-    places = [*os.environ.get("UV_FIND_LINKS", "").split(","), *os.environ.get("PIP_FIND_LINKS", "").split()]
-    found = (place if "://" in place else os.path.abspath(place) for place in places if place)
-    options = [f"--find-links={place}" for place in found if "://" in place or os.path.exists(place)]
-    off = any(os.environ.get(name, "").lower() in ("1", "true", "yes") for name in ("UV_NO_INDEX", "PIP_NO_INDEX"))
-    return [*options, "--no-index"] if off else options
 
 
 def _failure(output: str) -> PluginError:
