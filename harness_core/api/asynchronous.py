@@ -21,9 +21,9 @@ from harness_core.threads import in_thread
 from hookspecs import Session
 
 if TYPE_CHECKING:
-    from harness_core.api.awaited import Groups
+    from harness_core.api.typed import AsyncGroups
 else:
-    Groups = object
+    AsyncGroups = object
 
 _KEPT_TOOLS = 128
 _ANSWERING = {"on_paste", "on_call"}
@@ -37,7 +37,7 @@ def _signed_as[**P](
     return wraps(model, assigned=(), updated=())
 
 
-class AsyncHarness(Groups):
+class AsyncHarness(AsyncGroups):
     """Takes the arguments of `Harness`, which is its `sync`. Await any method, as in `await harness.plugins.list()`."""
 
     @_signed_as(Harness.__init__)
@@ -58,10 +58,13 @@ class AsyncHarness(Groups):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    def __getattr__(self, name: str) -> Any:
+    def _group(self, name: str) -> Any:
         if name not in discovery.groups():
             raise AttributeError(f"'AsyncHarness' object has no attribute {name!r}")
         return {"sessions": _Sessions, "runs": _Runs, "apps": _Apps}.get(name, _Group)(self.sync, name)
+
+    if not TYPE_CHECKING:
+        __getattr__ = _group
 
 
 class _Group:

@@ -39,66 +39,16 @@ from harness_core.storage.settings import SettingsFile
 
 if TYPE_CHECKING:
     from harness_core.api.features import FeatureManager
-    from harness_core.api.methods.accounts import AccountsMethods
-    from harness_core.api.methods.approvals import ApprovalsMethods
-    from harness_core.api.methods.commands import CommandsMethods
-    from harness_core.api.methods.directory import DirectoryMethods
-    from harness_core.api.methods.events import EventsMethods
-    from harness_core.api.methods.harness import HarnessMethods
-    from harness_core.api.methods.marketplaces import MarketplacesMethods
-    from harness_core.api.methods.models import ModelsMethods
-    from harness_core.api.methods.plugins import PluginsMethods
-    from harness_core.api.methods.prompt import PromptMethods
-    from harness_core.api.methods.questions import QuestionsMethods
-    from harness_core.api.methods.runs import RunsMethods
-    from harness_core.api.methods.sessions import SessionsMethods
-    from harness_core.api.methods.shell import ShellMethods
-    from harness_core.api.methods.tools import ToolsMethods
-    from harness_core.api.methods.transcripts import TranscriptsMethods
-    from harness_core.features.apps.methods import AppsMethods
-    from harness_core.features.history.methods import HistoryMethods
-    from harness_core.features.inbox.methods import InboxMethods
-    from harness_core.features.memory.methods import MemoryMethods
-    from harness_core.features.modes.methods import ModesMethods
-    from harness_core.features.secrets.methods import SecretsMethods
-    from harness_core.features.skills.methods import SkillsMethods
-    from harness_core.features.themes.methods import ThemesMethods
-    from harness_core.features.users.methods import UsersMethods
-    from harness_core.features.wiki.methods import WikiMethods
+    from harness_core.api.typed import Groups
+else:
+    Groups = object
 
 
-class Harness:
+class Harness(Groups):
     """An agent harness. Every argument is optional. Use it in a `with` block, or call `close`.
 
     Its methods come in groups, such as `harness.plugins.attach(…)`, which load when they are first used.
     """
-
-    accounts: AccountsMethods
-    approvals: ApprovalsMethods
-    apps: AppsMethods
-    commands: CommandsMethods
-    directory: DirectoryMethods
-    events: EventsMethods
-    harness: HarnessMethods
-    history: HistoryMethods
-    inbox: InboxMethods
-    marketplaces: MarketplacesMethods
-    memory: MemoryMethods
-    models: ModelsMethods
-    modes: ModesMethods
-    plugins: PluginsMethods
-    prompt: PromptMethods
-    questions: QuestionsMethods
-    runs: RunsMethods
-    secrets: SecretsMethods
-    sessions: SessionsMethods
-    shell: ShellMethods
-    skills: SkillsMethods
-    themes: ThemesMethods
-    tools: ToolsMethods
-    transcripts: TranscriptsMethods
-    users: UsersMethods
-    wiki: WikiMethods
 
     def __init__(
         self,
@@ -197,7 +147,7 @@ class Harness:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getattr__(self, name: str) -> Any:
+    def _group(self, name: str) -> Any:
         if name not in discovery.groups():
             raise AttributeError(f"'Harness' object has no attribute {name!r}")
         if name == "sessions" and not (self._has_features or self._closed_unused):
@@ -205,6 +155,9 @@ class Harness:
         if name != "plugins":  # settling a run wakes event hooks, and managing plugins runs none
             self._features().sessions.recover()
         return vars(self).setdefault(name, self._container.get(discovery.group_class(name)))
+
+    if not TYPE_CHECKING:  # or a misspelt group would pass
+        __getattr__ = _group
 
     def _features(self) -> FeatureManager:
         self._has_features = True

@@ -1,5 +1,6 @@
 """Files that come with a prompt, and what the application lets them be."""
 
+from collections.abc import Sequence
 from os import PathLike
 
 from harness_core.errors import UsageError
@@ -21,7 +22,7 @@ class AttachmentRules(Frozen, frozen=True, kw_only=True):
 
     max_bytes: int = 100 << 20
     seconds: float = 120
-    folders: tuple[str, ...] | None = None
+    folders: Sequence[str | PathLike[str]] | None = None
     """Where paths may lead. The harness's own files are always refused."""
     public_only: bool | None = None
     """Whether a URL that names this machine or a private network is refused."""

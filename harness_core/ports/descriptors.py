@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NewType
 
 from harness_core.errors import UsageError
@@ -18,15 +18,15 @@ class PluginDescriptor(Frozen, frozen=True, forbid_unknown_fields=True):
     id: str
     title: str = ""
     description: str = ""
-    tools: tuple[str, ...] = ()
-    sections: tuple[str, ...] = ()
-    tool_groups: tuple[str, ...] = ()
+    tools: Sequence[str] = ()
+    sections: Sequence[str] = ()
+    tool_groups: Sequence[str] = ()
     switchable: bool = False
     """Whether the application has a switch for it. The harness never does."""
     enabled: bool = True
     settings: Any = None
     """Any JSON, for the application's own screens."""
-    code: str | tuple[str, ...] = ()
+    code: str | Sequence[str] = ()
     """Where its source is, for the reader. Nothing is imported."""
     version: str = ""
 

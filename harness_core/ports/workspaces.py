@@ -1,7 +1,7 @@
 """A working folder of a session's own."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -30,7 +30,7 @@ class Repository(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
 class Workspace(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What a session is to work in. With no repositories it is an empty scratch folder."""
 
-    repositories: tuple[Repository, ...] = ()
+    repositories: Sequence[Repository] = ()
 
 
 class WorkspaceProvider(Protocol):

@@ -3,12 +3,12 @@ import inspect
 import subprocess
 import sys
 import threading
-from annotationlib import Format, get_annotations
+from annotationlib import get_annotations
 
 import pytest
 
-from harness_core import AsyncHarness, CancelToken, Harness
-from harness_core.api.awaited import Groups
+from harness_core import AsyncHarness, CancelToken
+from harness_core.api.typed import AsyncGroups, Groups
 from harness_core.errors import NotFound, UsageError
 from harness_core.testing.script import call
 from support import ROOT
@@ -132,12 +132,12 @@ def test_a_question_can_be_answered_from_the_loop(home):
 
 
 def test_every_typed_group_is_typed_for_asyncio_too():
-    assert list(get_annotations(Groups)) == list(get_annotations(Harness, format=Format.STRING)), "See api/awaited.py"
+    assert list(get_annotations(Groups)) == list(get_annotations(AsyncGroups)), "See api/typed.py"
 
 
 PROGRAM = """
 from typing import assert_type
-from harness_core import AsyncHarness, RunEvent
+from harness_core import AsyncHarness, Repository, RunEvent, Workspace
 
 async def main() -> None:
     async with AsyncHarness(product_name="Shop") as harness:
@@ -147,12 +147,18 @@ async def main() -> None:
         assert_type(harness.sessions.stream("go", output=int).result.output, int | None)
         assert_type((await harness.plugins.list())[0].id, str)
         assert_type(harness.sync.plugins.list()[0].id, str)
-        async for event in harness.sessions.stream("go", model="m"):
+        assert_type((await harness.sessions.fork("s")).id, str)
+        assert_type(harness.sync.sessions.fork("s").id, str)
+        await harness.sessions.run("go", workspace=Workspace([Repository("url")]))
+        stream = harness.sessions.stream("go", model="m")
+        async for event in stream:
             assert_type(event, RunEvent)
         await harness.sessions.run("go", modle="m")  # type: ignore[call-arg]
         harness.sessions.stream("go", tools=3)  # type: ignore[arg-type]
         harness.sessions.get("s")  # type: ignore[unused-coroutine]
         await harness.memory.serch("x")  # type: ignore[attr-defined]
+        harness.sync.sessions.rewnd("s")  # type: ignore[attr-defined]
+        harness.sesions  # type: ignore[attr-defined]
     AsyncHarness(product="Shop")  # type: ignore[call-arg]
 """
 

@@ -53,7 +53,7 @@ _Messages = list[SteeringMessage]
 _PROVIDE = "Give your functions with: sessions.provide(lambda session: [FUNCTION, …])"
 
 
-def _streamed[**P, T](
+def _streamed[**P, T = Any](
     run: Callable[Concatenate[Any, P], RunResult[T]],
 ) -> Callable[Concatenate[Any, P], TurnStream[T]]:
     def stream(self: SessionsMethods, /, *args: Any, **options: Any) -> TurnStream[T]:
@@ -91,10 +91,11 @@ class SessionsMethods:
         self._forgetting = forgetting
         self._container = container
 
-    def __getattr__(self, name: str) -> Any:
-        """The methods that features add, such as `rewind` and `fork`."""
-        kind = class_with("sessions", name)
-        return getattr(self._container.get(kind), name)
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """The methods that features add, such as `rewind` and `fork`."""
+            return getattr(self._container.get(class_with("sessions", name)), name)
 
     def run[Output = Any](
         self,

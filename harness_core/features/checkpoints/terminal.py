@@ -8,7 +8,7 @@ from rich.console import Group
 from harness_core.display.amounts import counted
 from harness_core.display.safe import escape_invisible, one_line
 from harness_core.errors import UsageError
-from harness_core.features.checkpoints.results import FileDiff, Rewound
+from harness_core.features.checkpoints.results import Conflicts, FileDiff, Rewound
 from harness_core.terminal import calls
 from harness_core.terminal.chat import Chat, Command, TerminalPart
 from harness_core.terminal.commands.sessions import replay
@@ -87,7 +87,7 @@ def _undo(chat: Chat) -> None:
         chat.page.note(f"Brought back {_extent(done)}.", "success")
 
 
-def _about_conflicts(chat: Chat, paths: Sequence[str]) -> str | None:
+def _about_conflicts(chat: Chat, paths: Sequence[str]) -> Conflicts | None:
     if not paths:
         return "stop"
     chat.page.note(f"Both you and the agent changed {', '.join(map(escape_invisible, paths))}.", "warning")
@@ -96,7 +96,7 @@ def _about_conflicts(chat: Chat, paths: Sequence[str]) -> str | None:
         MenuItem("keep", "Keep them as they are", "the other files go back"),
         MenuItem("overwrite", "Overwrite them", "your changes to them go too"),
     ]
-    choice: str | None = chat.choose("What about those files?", options)
+    choice: Conflicts | None = chat.choose("What about those files?", options)
     return choice
 
 

@@ -9,6 +9,8 @@ from harness_core.errors import UsageError
 from harness_core.ports.transcripts import TranscriptStore
 from hookspecs.frozen import Frozen
 
+Format = Literal["markdown", "html"]
+
 
 class Exported(Frozen, frozen=True):
     """`name` is one that the file could have."""
@@ -25,9 +27,7 @@ class ExportMethods:
         self._transcripts = transcripts
 
     @method
-    def export(
-        self, session_id: str, format: Literal["markdown", "html"] = "markdown", *, user_id: str | None = None
-    ) -> Exported:
+    def export(self, session_id: str, format: Format = "markdown", *, user_id: str | None = None) -> Exported:
         """A session's transcript, with its calls and results, as Markdown or as one HTML file that loads nothing."""
         from harness_core.features.export import documents  # other commands of `sessions` need no Markdown parser
 

@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 
 from harness_core.errors import Conflict
+from harness_core.features.export.sessions_methods import Format
 from harness_core.terminal.chat import Chat, Command, TerminalPart
 from harness_core.terminal.dialogs import MenuItem
 
-_NAMED_FORMATS = {"md": "markdown", "markdown": "markdown", "html": "html"}
+_NAMED_FORMATS: dict[str, Format] = {"md": "markdown", "markdown": "markdown", "html": "html"}
 _FORMATS = [MenuItem("markdown", "Markdown"), MenuItem("html", "HTML", "one file, which loads nothing")]
 
 
@@ -24,7 +25,7 @@ def export(chat: Chat, args: str) -> None:
         _save(chat, format, Path())
 
 
-def _save(chat: Chat, format: str, path: Path) -> None:
+def _save(chat: Chat, format: Format, path: Path) -> None:
     exported = chat.harness.sessions.export(chat.session_id, format)
     if path.is_dir():
         path /= exported.name

@@ -1,7 +1,9 @@
-"""The groups of `AsyncHarness` as type checkers see them. The harness does not import this as it runs.
+"""The groups of methods as type checkers see them. The harness does not import this as it runs.
 
-Each is the group of `Harness` marked as `Awaited`, which makes its methods coroutine functions. See `table.Method`.
+A group of `AsyncHarness` is marked as `Awaited`, which makes its methods coroutine functions. See `table.Method`.
 """
+
+# mypy: disable-error-code=override
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Concatenate
@@ -24,6 +26,9 @@ from harness_core.api.methods.tools import ToolsMethods
 from harness_core.api.methods.transcripts import TranscriptsMethods
 from harness_core.api.table import Awaited
 from harness_core.features.apps.methods import AppsMethods
+from harness_core.features.checkpoints.sessions_methods import CheckpointsMethods
+from harness_core.features.export.sessions_methods import ExportMethods
+from harness_core.features.forks.sessions_methods import ForksMethods
 from harness_core.features.history.methods import HistoryMethods
 from harness_core.features.inbox.methods import InboxMethods
 from harness_core.features.memory.methods import MemoryMethods
@@ -41,25 +46,34 @@ type _Tools = Iterable[Callable[..., Any]]
 
 def _awaited[**P, R](
     function: Callable[Concatenate[Any, P], R],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
-    return function  # type: ignore[return-value]
+) -> Callable[[object], Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]]:
+    """A decorator that gives a method the signature of `function`, as a coroutine function."""
+    raise NotImplementedError
 
 
-class Sessions(SessionsMethods, Awaited):
-    run = _awaited(SessionsMethods.run)  # type: ignore[assignment]
-    wake = _awaited(SessionsMethods.wake)  # type: ignore[assignment]
-    on_wake = _awaited(SessionsMethods.on_wake)  # type: ignore[assignment]
+class AllSessionsMethods(SessionsMethods, CheckpointsMethods, ExportMethods, ForksMethods): ...
+
+
+class Sessions(AllSessionsMethods, Awaited):
+    @_awaited(SessionsMethods.run)
+    def run(self) -> None: ...
+    @_awaited(SessionsMethods.wake)
+    def wake(self) -> None: ...
+    @_awaited(SessionsMethods.on_wake)
+    def on_wake(self) -> None: ...
 
     def provide(self, provider: Callable[[Session], _Tools | Awaitable[_Tools]]) -> None: ...
 
 
 class Apps(AppsMethods, Awaited):
-    expose = _awaited(AppsMethods.expose)  # type: ignore[assignment]
-    lend = _awaited(AppsMethods.lend)  # type: ignore[assignment]
+    @_awaited(AppsMethods.expose)
+    def expose(self) -> None: ...
+    @_awaited(AppsMethods.lend)
+    def lend(self) -> None: ...
 
 
 class Runs(RunsMethods, Awaited):
-    def listen(  # type: ignore[override]
+    def listen(
         self, session_id: str, cursor: str | None = None, *, user_id: str | None = None
     ) -> AsyncIterator[RunEvent]:
         raise NotImplementedError
@@ -93,6 +107,35 @@ class Wiki(WikiMethods, Awaited): ...
 
 
 class Groups:
+    accounts: AccountsMethods
+    approvals: ApprovalsMethods
+    apps: AppsMethods
+    commands: CommandsMethods
+    directory: DirectoryMethods
+    events: EventsMethods
+    harness: HarnessMethods
+    history: HistoryMethods
+    inbox: InboxMethods
+    marketplaces: MarketplacesMethods
+    memory: MemoryMethods
+    models: ModelsMethods
+    modes: ModesMethods
+    plugins: PluginsMethods
+    prompt: PromptMethods
+    questions: QuestionsMethods
+    runs: RunsMethods
+    secrets: SecretsMethods
+    sessions: AllSessionsMethods
+    shell: ShellMethods
+    skills: SkillsMethods
+    themes: ThemesMethods
+    tools: ToolsMethods
+    transcripts: TranscriptsMethods
+    users: UsersMethods
+    wiki: WikiMethods
+
+
+class AsyncGroups:
     accounts: Accounts
     approvals: Approvals
     apps: Apps
