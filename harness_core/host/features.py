@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import pluggy
@@ -15,6 +15,9 @@ PROJECT = "harness_core"
 
 core_hookspec = pluggy.HookspecMarker(PROJECT)
 core_hookimpl = pluggy.HookimplMarker(PROJECT)
+
+type Approval = Literal["none", "command", "loss"]
+"""What the person has agreed to: nothing, that a command runs, or also that it changes what cannot be brought back."""
 
 
 class FeatureHooks:
@@ -51,7 +54,9 @@ class ShellAccess(msgspec.Struct, frozen=True):
     """Whether some of its `variables` are secrets, which no process but the command's own may be given."""
     read_only: bool = False
     """Whether it writes nothing but the sandbox's own temporary and cache folders."""
-    follow: Callable[[Any], None] | None = None
+    approval: Approval | None = None
+    """What the person has agreed to, if a mode has judged it. Otherwise they or their rules have let it run."""
+    follow: Callable[[Approval, Any], None] | None = None
     """Given, just before it starts, the way to subscribe to its writes, or None if the sandbox cannot tell of them."""
 
 

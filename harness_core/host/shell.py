@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from harness_core.host.call_context import CallContext
 from harness_core.host.command_output import PAUSE, LiveOutput
-from harness_core.host.features import FeatureHooks, ShellAccess, refusal_of
+from harness_core.host.features import Approval, FeatureHooks, ShellAccess, refusal_of
 from harness_core.host.long_results import folder_for
 from harness_core.network import Destination
 from harness_core.run_events import SandboxFailed
@@ -30,6 +30,11 @@ from harness_core.worker.confine.record import Refusal
 from hookspecs import ToolError
 
 _WITHHELD = "The person's {} is not given to commands, since it may be a credential or lead to one."
+_IRREVERSIBLE = (
+    "A change to {0} was refused, since no rewind could undo it: it is too large to keep, or the disk is full."
+    ' To ask, run it again with needs=["write({0})"].'
+)
+_ALWAYS_TOLD = "network", "protected", "irreversible"
 _MOST_TOLD = 5
 _TAIL = 20_000
 _DAYS_A_CACHE_IS_KEPT = 30
@@ -64,7 +69,7 @@ class SessionShell:
         access = self._access(command, context, given)
         try:
             env = self._inherited(context, keys) if confined else shareable_environment(keys)
-            follow = next((each.follow for each in given if each.follow), None)
+            follow = next((partial(each.follow, _approval(given)) for each in given if each.follow), None)
             has_secrets = any(each.has_secrets for each in given)
             started = self._shell.run(
                 command, access, env, added=added, confined=confined, has_secrets=has_secrets, follow=follow
@@ -84,7 +89,7 @@ class SessionShell:
             refusals = [refusal for refusal in refusals if not re.search(r"/index(\.lock)?$", refusal.target)]
         named = [each for each in refusals if failed and os.path.basename(each.target) in output]
         if refusals and not (re.search(ACCESS_ERROR, output) or (failed and not output.strip())):
-            refusals = [each for each in refusals if each in named or each.kind in ("network", "protected")]
+            refusals = [each for each in refusals if each in named or each.kind in _ALWAYS_TOLD]
         refusals.sort(key=lambda each: (each.kind != "network", os.path.basename(each.target) not in output))
         lines = list(dict.fromkeys(self._explain(refusal, access) for refusal in refusals))
         if any(each.kind == "protected" for each in refusals) and re.search("unable to (unlink old|create)", output):
@@ -145,6 +150,8 @@ class SessionShell:
             return self._shell.reasons.get(path) or f"The connection to {path or 'the network'} was refused."
         if kind == "exec":  # Landlock has a rule for each file beside a hidden one, made as the sandbox starts
             return f"If {path} is a new program, run it in a later command, once no job is left, or from $TMPDIR."
+        if kind == "irreversible":
+            return _IRREVERSIBLE.format(path)
         if within(path, self._private):
             return f"{path} is private to the harness."
         if within(path, protected.keys([places.home()])):
@@ -205,6 +212,12 @@ class ShellProcess:
 
     def kill(self) -> None:
         self._command.kill()
+
+
+def _approval(given: Sequence[ShellAccess]) -> Approval:
+    """Unless a mode says otherwise, a command has been approved as it stands, with the paths that it needs to write."""
+    judged = (each.approval for each in given if each.approval)
+    return next(judged, None) or ("loss" if any(each.write for each in given) else "command")
 
 
 def caches_of(roots: Roots, is_user: Callable[[str], bool]) -> list[Path]:

@@ -218,8 +218,9 @@ class Sandbox:
         return Command(line, output, status, partial(self._kill, launch.id))
 
     def _subscribe(self, answer: Answer) -> None:
+        assert self.bounds
         if not (self._notices and self._notices.hand_over(answer)):
-            self._notices = NoticeReader(self._socket_inside(commands.NOTICES), answer)
+            self._notices = NoticeReader(self._socket_inside(commands.NOTICES), answer, self.bounds.record)
 
     def _take_spare(self) -> tuple[Launch, Command] | None:
         with self._lock:

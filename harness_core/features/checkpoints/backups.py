@@ -2,14 +2,15 @@
 
 `Backups` copies ignored files, files outside a repository, and all that background jobs write. What stays untouched,
 such as most files of secrets, is never copied. `UnreadFiles` keeps those that are too large or too many for that.
+A write that would destroy what neither can keep is refused, unless the person has approved its command.
 """
 
 import os
 import stat
 from collections import Counter
-from functools import cache, cached_property
+from functools import cache
 
-from harness_core.features.checkpoints.following import Fate
+from harness_core.features.checkpoints.following import Write
 from harness_core.features.checkpoints.restoring import NetChanges
 from harness_core.features.checkpoints.store import (
     MAX_FILE,
@@ -19,11 +20,13 @@ from harness_core.features.checkpoints.store import (
     PathChange,
     PathState,
     Step,
+    entries_below,
     has_writer,
     read_entry,
     shown,
     status_of,
 )
+from harness_core.sandbox.notices import Irreversible
 from harness_core.worker.confine.notices import enclosing
 
 MAX_FILES, MAX_PATHS = 1000, 100_000
@@ -39,51 +42,64 @@ class UnreadFiles:
     """Keeps files whole, with no hash: by a hard link if one is deleted, replaced or emptied, and else by a copy.
 
     A renamed file is only followed. With a second name, `gzip` would refuse it, and a write would go to a new copy,
-    away from the programs that have it open.
+    away from the programs that have it open. A huge file that stays intact, as a log does, is only followed too.
     """
 
     def __init__(self, store: CheckpointStore, checkpoint: FileCheckpoint) -> None:
         self._store = store
         self._checkpoint = checkpoint
         self.copy_room = store.limit // 4
-        self._size = 0
-        self.kept: set[bytes] = set()
-        """The paths whose files were kept. What they hold later in the turn is not needed."""
-        self._renamed: set[str] = set()
-        """The contents that now have other names."""
+        self._room = 0
+        self.size = 0
+        """Of all that it has kept."""
+        self.needless: set[bytes] = set()
+        """The paths whose content a rewind will not need: they are new in this turn, or their first has been kept."""
+        self._followed: dict[int, str] = {}
+        """The files that have no copy yet, each by its inode, with the content that a rewind will look for."""
         self._targets: set[bytes] = set()
         """The places to which those may have gone."""
 
-    def keep(self, path: bytes, fate: Fate, status: os.stat_result | None) -> None:
-        if path in self.kept or not (status and stat.S_ISREG(status.st_mode)):
+    def keep(self, write: Write, status: os.stat_result | None) -> None:
+        if not (status and stat.S_ISREG(status.st_mode)):
             return
-        name, checkpoint = PathState.by_status(status).content, self._checkpoint
-        if fate == "renamed" or (fate == "discarded" and status.st_nlink > 1):
-            self._renamed.add(name)
+        if write.path in self.needless and status.st_ino not in self._followed:
             return
-        self._renamed.discard(name)
-        if self._size + status.st_size > self._room:
+        name = self._followed.setdefault(status.st_ino, now := PathState.by_status(status).content)
+        if write.fate == "renamed" or (write.fate == "discarded" and status.st_nlink > 1):
             return
-        may_link = fate == "discarded" and os.access(os.path.dirname(path), os.W_OK) and not has_writer(path)
-        may_copy = checkpoint.added + status.st_size <= self.copy_room
-        if (may_link and checkpoint.link(path, name)) or (may_copy and checkpoint.copy(path, name)):
-            self._size += status.st_size
-            self.kept.add(path)
+        if name == now and self._has_room(status.st_size) and self._link_or_copy(write, name, status.st_size):
+            self.size += status.st_size
+        elif write.fate == "intact":
+            return
+        elif write.approval == "none":
+            raise Irreversible(write.place or write.path)
+        del self._followed[status.st_ino]
+        self.needless.add(write.path)
 
-    def keep_if_renamed(self, path: bytes, fate: Fate) -> None:
-        if self._renamed and (status := status_of(path)) and PathState.by_status(status).content in self._renamed:
-            self.kept.discard(path)
-            self.keep(path, fate, status)
+    def keep_followed(self, write: Write) -> None:
+        """Keep the followed files that a write reaches, whatever their names now are."""
+        if self._followed:
+            inner = entries_below(write.path) if write.is_moved and write.fate == "discarded" else ()
+            for path in (write.path, *(entry.path for entry in inner)):
+                if (status := status_of(path)) and status.st_ino in self._followed:
+                    self.keep(write._replace(path=path), status)
 
     def follows(self, place: bytes, *, is_target: bool) -> bool:
-        """Whether a renamed file may be in a place, whose notices are then needed. A rename's target becomes one."""
-        if is_target and self._renamed:
+        """Whether a followed file may be in a place, whose notices are then needed. A rename's target becomes one."""
+        if is_target and self._followed:
             self._targets.add(place)
-        return bool(self._renamed and enclosing(place, self._targets))
+        return bool(self._followed and enclosing(place, self._targets))
 
-    @cached_property
-    def _room(self) -> int:
-        return self._store.linked_limit
+    def _has_room(self, size: int) -> bool:
+        if self.size + size > self._room:  # space may have been freed
+            self._room = self._store.linked_limit
+        return self.size + size <= self._room
+
+    def _link_or_copy(self, write: Write, name: str, size: int) -> bool:
+        path, checkpoint = write.path, self._checkpoint
+        may_link = write.fate == "discarded" and os.access(os.path.dirname(path), os.W_OK) and not has_writer(path)
+        may_copy = write.fate != "intact" or checkpoint.added + size <= self.copy_room
+        return (may_link and checkpoint.link(path, name)) or (may_copy and checkpoint.copy(path, name))
 
 
 class Backups:
@@ -100,8 +116,10 @@ class Backups:
         self._total = 0
         self._paths = Counter[bytes]()
         """How many each place has had recorded."""
-        self.is_copied: dict[bytes, bool] = {}
-        """For each path that was recorded."""
+        self._incomplete: set[bytes] = set()
+        """The places in which more have been changed."""
+        self._is_copied: dict[bytes, bool] = {}
+        """For each path that was recorded, whether what it first held has a copy."""
         self._made: set[bytes] = set()
         """What this turn's commands have made, which needs no copy."""
         self._added: list[bytes] = []
@@ -110,32 +128,29 @@ class Backups:
         """The paths that are being changed, each with its place."""
         self._is_cache = cache(_is_cache)
 
-    def keep(
-        self, path: bytes, place: bytes, fate: Fate, *, is_moved: bool = False, is_plain: bool = False
-    ) -> bytes | None:
+    def keep(self, write: Write) -> bytes | None:
         """Prepare for a write. The result is a path at and below which no write needs a copy, if there is one.
 
-        A new path is left alone, unless it `is_plain`, and so neither ignored nor outside the repository.
+        A new path is left alone, unless it is plain, and so neither ignored nor outside the repository.
         """
-        if self._paths[place] > MAX_PATHS:
-            return place
+        path, place = write.path, write.place
         if made := enclosing(path, self._made):
             return made
         status = status_of(path)
         is_folder = status is not None and stat.S_ISDIR(status.st_mode)
         if remade := self._remade(path, place, is_folder):
             return remade
-        if not (status or is_plain or path in self.is_copied):
+        if not (status or write.is_plain or path in self._is_copied):
             self._made.add(path)
             self._added.append(path)
             return path
-        if path not in self._unsettled and not self._record(path, place, status, is_plain):
-            return place
-        if not (is_copied := self.is_copied[path]):
-            self._unread.keep(path, fate, status)
-        for name in os.listdir(path) if is_moved and is_folder else ():
-            self.keep(path + b"/" + name, place, fate, is_moved=True, is_plain=is_plain)
-        return path if status and stat.S_ISREG(status.st_mode) and is_copied and not is_plain else None
+        if path not in self._unsettled and not self._record(write, status):
+            return None if write.approval == "none" else place
+        if not (is_copied := self._is_copied[path]):
+            self._unread.keep(write, status)
+        for name in os.listdir(path) if write.is_moved and is_folder else ():
+            self.keep(write._replace(path=path + b"/" + name))
+        return path if status and stat.S_ISREG(status.st_mode) and is_copied and not write.is_plain else None
 
     def begin(self) -> None:
         """A command starts. What jobs have made of their files stays unknown."""
@@ -148,7 +163,7 @@ class Backups:
         Nor does a folder that is kept only in part go back unasked.
         """
         added = [path for path in self._added if enclosing(os.path.dirname(path), ignored) and os.path.lexists(path)]
-        paths = [path for path, place in self._unsettled.items() if self._paths[place] <= MAX_PATHS]
+        paths = [path for path, place in self._unsettled.items() if place not in self._incomplete]
         if paths or added:
             changes = [PathChange(path, UNKNOWN, read_entry(path), soft=True) for path in paths]
             self._checkpoint.journal.append([Step(1, changes, added)])
@@ -156,30 +171,38 @@ class Backups:
 
     def trim(self) -> None:
         """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
-        if self.is_copied or self._unread.kept:
+        if self._is_copied or self._unread.size:
             history = NetChanges([self._checkpoint])
             changes = (change for changes in history.by_path.values() for change in changes)
             wanted = {self._checkpoint.journal.path.name, *(one.content for each in changes for one in each.entries)}
             for name in history.holders.keys() - wanted:
                 os.unlink(self._checkpoint.folder / name)
 
-    def _record(self, path: bytes, place: bytes, status: os.stat_result | None, is_plain: bool) -> bool:
+    def _record(self, write: Write, status: os.stat_result | None) -> bool:
         """Write down what is at a path, with a copy if there is room. False if its place has too many."""
-        self._paths[place] += 1
-        if self._paths[place] > MAX_PATHS:
-            self._checkpoint.journal.append([Step(1, gap=_TOO_LARGE.format(shown(place, self._cwd)))])
+        path, place = write.path, write.place
+        if path in self._is_copied:  # a rewind needs what it first held, and this only to join the changes
+            before = read_entry(path, self._checkpoint if self._is_copied[path] else None)
+        elif self._paths[place] >= MAX_PATHS:
+            self._give_up(write)
             return False
-        if path in self.is_copied:  # a rewind needs what it first held, and this only to join the changes
-            before = read_entry(path, self._checkpoint if self.is_copied[path] else None)
         elif status and stat.S_ISREG(status.st_mode) and not self._take_room(place, status.st_size):
             before = PathState.by_status(status)
         else:
             before = read_entry(path, self._checkpoint)
-        dated = None if is_plain else status.st_mtime_ns if status else 0
+        dated = None if write.is_plain else status.st_mtime_ns if status else 0
         self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
         self._unsettled[path] = place
-        self.is_copied[path] = self.is_copied.get(path, True) and not (before and before.is_unread)
+        self._paths[place] += path not in self._is_copied
+        self._is_copied.setdefault(path, not (before and before.is_unread))
         return True
+
+    def _give_up(self, write: Write) -> None:
+        if write.approval == "none" and write.fate != "intact":
+            raise Irreversible(write.place)
+        if write.place not in self._incomplete:
+            self._checkpoint.journal.append([Step(1, gap=_TOO_LARGE.format(shown(write.place, self._cwd)))])
+            self._incomplete.add(write.place)
 
     def _take_room(self, place: bytes, size: int) -> bool:
         room = self._unread.copy_room

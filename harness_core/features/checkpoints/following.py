@@ -8,7 +8,7 @@ import os
 import stat
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -17,19 +17,20 @@ from typing import Literal, NamedTuple
 
 from harness_core.errors import HarnessError, StorageError
 from harness_core.features.checkpoints.ignoring import Ignores
-from harness_core.features.checkpoints.store import status_of
+from harness_core.features.checkpoints.store import entries_below, status_of
+from harness_core.host.features import Approval
 from harness_core.sandbox.git import git_records
 from harness_core.sandbox.repositories import checkout_of
-from harness_core.worker.confine.notices import enclosing
+from harness_core.worker.confine.notices import Fate, enclosing
 
 FEW_FILES = 100
 """Up to this many are copied in case they change, as when a folder moves. For more, the repository is scanned."""
 _SMALL = 1 << 20
 
-type Fate = Literal["changed", "renamed", "discarded"]
-"""What a write does to the content that is at a path. A new hard link counts as a rename."""
-type BackUp = Callable[[list[Write]], bytes | None]
-"""Keeps what a write would take. It is given the write's path and then, for a move or a link, its source."""
+type Kind = Literal["plain", "complex", "ignored", "private", "loose", "outside"]
+type BeforeWrite = Callable[[list[Write], list[bytes] | None], bytes | None]
+"""Keeps what a write would take, and answers its notice. It is given the write's path and, for a move or a link, then
+its source. With them come the plain paths to copy, or None if the whole repository must be scanned."""
 
 
 class Classified(NamedTuple):
@@ -42,7 +43,7 @@ class Classified(NamedTuple):
     - `outside`: in neither. `place` is empty if it holds one of them.
     """
 
-    kind: Literal["plain", "complex", "ignored", "private", "loose", "outside"]
+    kind: Kind
     place: bytes
 
 
@@ -50,15 +51,17 @@ class Write(NamedTuple):
     """A path that is about to change. If it `is_moved`, it is a folder, and all below it goes with it."""
 
     path: bytes
-    classified: Classified
+    kind: Kind
+    place: bytes
     fate: Fate
-    is_moved: bool
-    by_job: bool
+    is_moved: bool = False
+    by_job: bool = False
+    approval: Approval = "command"
 
     @property
     def is_plain(self) -> bool:
         """Whether it is in the repository and not ignored."""
-        return self.classified.kind in ("plain", "complex")
+        return self.kind in ("plain", "complex")
 
 
 class Checkout:
@@ -117,18 +120,14 @@ class PathClassifier:
             return Classified("private", path)
         if self._ignores.match(path, is_folder) and not (is_tracked := self._checkout.tracks(path)):
             return Classified("complex" if is_tracked is None else "ignored", path)
-        is_complex = path.endswith((b"/.git", b"/.gitignore")) or os.path.lexists(path + b"/.git")
+        is_complex = path.endswith((b"/.git", b"/.gitignore")) or (is_folder and os.path.lexists(path + b"/.git"))
         return Classified("complex" if is_complex else "plain", path)
 
 
 class Follower:
-    """Answers one command's notices, and then its sandbox's jobs', until the next command there starts.
+    """Answers one command's notices, and then its sandbox's jobs', until the next command there starts."""
 
-    `prepare` is given the paths to copy before a write, or None if the whole repository must be scanned. `back_up`
-    keeps what that leaves out, and gives the answer.
-    """
-
-    def __init__(self, checkout: Checkout, prepare: Callable[[list[bytes] | None], None], back_up: BackUp) -> None:
+    def __init__(self, checkout: Checkout, approval: Approval, before_write: BeforeWrite) -> None:
         self.ignored: set[bytes] = set()
         """The outermost ignored paths that it has written."""
         self.brought: set[int] = set()
@@ -136,8 +135,8 @@ class Follower:
         self.is_complete = True
         """Whether it has heard of all the command's writes."""
         self._classifier = PathClassifier(checkout)
-        self._prepare = prepare
-        self._back_up = back_up
+        self._approval = approval
+        self._before_write = before_write
         self._written: set[bytes] = set()
         self._has_ended = False
         self._answering = threading.Lock()
@@ -149,46 +148,40 @@ class Follower:
         with self._answering:
             self._has_ended = True
 
-    def answer(self, path: bytes, source: bytes, mark: bytes) -> bytes | None:
+    def answer(self, path: bytes, source: bytes, fate: Fate) -> bytes | None:
         """Prepare for one write. The result is a path at and below which no notices are needed, if there is one."""
         with self._answering:
             try:
-                return self._answer(path, source, "discarded" if mark else "changed")
+                statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
+                is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
+                found = [self._classifier.of(one, is_folder) for one in statuses]
+                fates: list[Fate] = [fate, "discarded" if found[0].kind == "outside" else "renamed"]  # the source's
+                writes = [
+                    Write(one, kind, place, its_fate, is_folder and bool(source), self._has_ended, self._approval)
+                    for one, (kind, place), its_fate in zip(statuses, found, fates, strict=False)
+                ]
+                copies = [] if self._has_ended else self._note(writes, statuses)
             except HarnessError, OSError:  # a scan will meet the same trouble, and record it
                 self.is_complete = False
-                if not self._has_ended:
-                    self._prepare(None)
-                return None
+                writes = [Write(path.rstrip(b"/"), "complex", path, fate, False, self._has_ended, self._approval)]
+                copies = [] if self._has_ended else None
+            return self._before_write(writes, copies)
 
-    def _answer(self, path: bytes, source: bytes, fate: Fate) -> bytes | None:
-        statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
-        is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
-        found = [self._classifier.of(one, is_folder) for one in statuses]
-        fates: list[Fate] = [fate, "discarded" if found[0].kind == "outside" else "renamed"]  # of path and source
-        is_moved = is_folder and bool(source)
-        writes = [Write(*each, is_moved, self._has_ended) for each in zip(statuses, found, fates, strict=False)]
-        if not self._has_ended:
-            self._note(writes, statuses)
-        return self._back_up(writes)
-
-    def _note(self, writes: list[Write], statuses: dict[bytes, os.stat_result | None]) -> None:
-        """Take in a write of the command's own. That of a move or a link has its source second."""
-        found = [write.classified for write in writes]
-        self._written |= {place.lower() for kind, place in found if kind != "outside"}  # case may be ignored
-        self.ignored |= {place for kind, place in found if kind == "ignored"}
+    def _note(self, writes: list[Write], statuses: dict[bytes, os.stat_result | None]) -> list[bytes] | None:
+        """Take in a write of the command's own, and give the plain paths to copy. None if only a scan will do."""
+        self._written.update(one.place.lower() for one in writes if one.kind != "outside")  # case may be ignored
+        self.ignored.update(one.place for one in writes if one.kind == "ignored")
         target, source = writes[0], writes[-1]
-        if source is not target and source.classified.kind == "outside" and (moved := statuses[source.path]):
+        if source is not target and source.kind == "outside" and (moved := statuses[source.path]):
             self.brought.add(moved.st_ino)
-        kinds = {kind for kind, _ in found}
-        if kinds == {"plain"} and all(map(_is_easy_to_copy, statuses.values())):
+        if target.kind == source.kind == "plain" and all(map(_is_easy_to_copy, statuses.values())):
             inner = self._carried(source.path, target.path) if target.is_moved else []
-            self._prepare(None if inner is None else [*statuses, *inner])
-        elif not kinds.isdisjoint(("plain", "complex")):
-            self._prepare(None)
+            return None if inner is None else [*statuses, *inner]
+        return None if target.is_plain or source.is_plain else []
 
     def _carried(self, folder: bytes, target: bytes) -> list[bytes] | None:
         """The old and new paths of all that moves with a folder. None unless they are few and plain."""
-        entries = list(islice(_below(folder), FEW_FILES))
+        entries = list(islice(entries_below(folder), FEW_FILES))
         if len(entries) == FEW_FILES or os.path.lexists(target):
             return None
         paths: list[bytes] = []
@@ -199,13 +192,6 @@ class Follower:
                 return None
             paths += both
         return paths
-
-
-def _below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
-    for entry in list(os.scandir(folder)):
-        yield entry
-        if entry.is_dir(follow_symlinks=False):
-            yield from _below(entry.path)
 
 
 def _is_easy_to_copy(status: os.stat_result | None) -> bool:

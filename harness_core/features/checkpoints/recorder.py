@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, StorageError
-from harness_core.features.checkpoints import following
 from harness_core.features.checkpoints.backups import Backups, UnreadFiles
 from harness_core.features.checkpoints.calls import Reach
+from harness_core.features.checkpoints.following import BeforeWrite, Checkout, Follower, PathClassifier, Write
 from harness_core.features.checkpoints.ignoring import ignores_itself
 from harness_core.features.checkpoints.store import (
     CACHE,
@@ -35,14 +35,15 @@ from harness_core.features.checkpoints.store import (
 )
 from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
 from harness_core.host.call_context import CallContext
+from harness_core.host.features import Approval
 from harness_core.host.guarded_files import resolve
 from harness_core.run_events import CheckpointFailed
-from harness_core.sandbox.notices import Subscribe
+from harness_core.sandbox.notices import Irreversible, Subscribe
 from harness_core.storage.document import Versioned, check_version
 from harness_core.storage.files import storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.roots import Roots
-from harness_core.worker.confine.notices import NO_SPACE, enclosing
+from harness_core.worker.confine.notices import enclosing
 from harness_core.worker.letter_case import aliases, as_listed
 from hookspecs import ToolError
 
@@ -94,6 +95,7 @@ class Recorder:
         check: Callable[[], None],
     ) -> None:
         self._store = store
+        self._finish_earlier = partial(recover, roots, store, session_id)
         self._run_id = run_id
         self._cwd = folders[0]
         self._check = check
@@ -105,10 +107,10 @@ class Recorder:
         self._calls: dict[object, Reach] = {}
         """Those that are running."""
         self._began = time.monotonic()
-        self._follower: following.Follower | None = None
+        self._follower: Follower | None = None
         self._followed: object = None
         """The call whose command that is."""
-        self._checkout = following.Checkout(folders, map(bytes, roots))
+        self._checkout = Checkout(folders, map(bytes, roots))
         self._unread = UnreadFiles(store, self._checkpoint)
         self._backups = Backups(self._checkpoint, self._unread, self._cwd)
         self._files: dict[bytes, PathState | None] = {}
@@ -121,8 +123,8 @@ class Recorder:
         self._lock = threading.RLock()
         self._gaps: set[str] = set()
         self.failure: str | None = None
-        self.is_disk_full = False
-        """Then a write whose file has no copy is refused, and `running.json` stays, so `recover` can finish later."""
+        self.is_behind = False
+        """Whether a full disk has left changes unrecorded. Then `running.json` stays as it is, for `recover`."""
         self._has_grown = False
 
     def open(self, timeline: Timeline) -> None:
@@ -133,6 +135,8 @@ class Recorder:
     def begin(self, call: object, path: object, reach: Reach, *, outside: bool) -> None:
         """`outside` is whether the call can take files from beyond the working folder."""
         with self._guarded():
+            self._catch_up()
+        with self._guarded():
             self._collect()
             self._listed.clear()
             self._reaches_outside = outside or (self._reaches_outside and self._is_watching)
@@ -140,9 +144,10 @@ class Recorder:
                 with suppress(ToolError):  # the tool refuses it too
                     named = Path(resolve(path, self._cwd))
                     unmade = (folder for folder in named.parents if not os.path.lexists(folder))
-                    for copied, before in self._copy(map(bytes, (named, *unmade))).items():
+                    self._files |= (copies := self._copy(map(bytes, (named, *unmade))))
+                    for copied, before in copies.items():
                         if before and before.is_unread:
-                            self._unread.keep(copied, "discarded", status_of(copied))
+                            self._unread.keep(Write(copied, "plain", copied, "discarded"), status_of(copied))
             if reach != "its path":
                 if not self._checkout.top:
                     self._note(_NO_REPOSITORY)
@@ -159,27 +164,43 @@ class Recorder:
         """Whether this call's command must be given to `follow`. The sandbox tells of one command at a time."""
         return call in self._calls and not self._follower
 
-    def follow(self, call: object, back_up: following.BackUp, subscribe: Subscribe | None) -> None:
+    def follow(self, call: object, before_write: BeforeWrite, approval: Approval, subscribe: Subscribe | None) -> None:
         """The command starts when this returns. With no notices, it may write anything."""
         with self._guarded():
             self._backups.begin()
             if not subscribe or self._reaches_outside:
                 self._take(self._check)
         if subscribe:
-            follower = following.Follower(self._checkout, self._prepare, back_up)
+            follower = Follower(self._checkout, approval, before_write)
             subscribe(follower.answer)
             self._follower, self._followed = follower, call
         self._check()
 
-    def back_up(self, writes: list[following.Write]) -> bytes | None:
+    def before_write(self, writes: list[Write], copies: list[bytes] | None) -> bytes | None:
         """Keep what a write would take, and answer its notice. A job's may come after the turn has ended."""
-        answers = list(map(self._answer, writes))
-        if os.path.isdir(writes[-1].path):  # it may go, and come back in another letter case
-            self._listed.clear()
-        if NO_SPACE in answers:
-            return NO_SPACE
-        is_followed = self._unread.follows(answers[0] or writes[0].path, is_target=writes[-1].fate == "renamed")
-        return None if is_followed else answers[0]
+        target, source = writes[0], writes[-1]
+        with self._lock:
+            if target.by_job and not self._checkpoint.journal.path.exists():  # it has made room for newer ones
+                return None
+            self._has_grown |= target.by_job
+            try:
+                is_copied = copies != [] and self._prepare(copies)
+                unwanted, *_ = [self._keep(write, is_copied) for write in writes]
+                for write in writes:
+                    self._unread.keep_followed(write)
+            except (HarnessError, OSError) as error:
+                at_risk = (
+                    one for one in writes if one.kind not in ("private", "outside") and os.path.lexists(one.path)
+                )
+                is_refused = target.approval == "none" or (target.approval == "command" and _is_disk_full(error))
+                if is_refused and (first := next(at_risk, None)):
+                    raise Irreversible(first.place) from error
+                self._fail(error)
+                return None
+            if os.path.isdir(source.path):  # it may come back in another letter case
+                self._listed.clear()
+            is_followed = self._unread.follows(unwanted or target.path, is_target=source.fate == "renamed")
+            return None if is_followed else unwanted
 
     def end(self, call: object) -> None:
         if call in self._calls:
@@ -199,7 +220,7 @@ class Recorder:
 
     def unrecoverable(self, paths: list[bytes]) -> list[bytes]:
         with self._guarded():
-            if not self._has_scanned and following.PathClassifier(self._checkout).are_few_plain_files(paths):
+            if not self._has_scanned and PathClassifier(self._checkout).are_few_plain_files(paths):
                 copies = {path: read_entry(path, self._checkpoint) for path in paths}
                 return [path for path, copy in copies.items() if copy and copy.is_unread]
             self._collect()
@@ -245,41 +266,44 @@ class Recorder:
         """Whether a running call may change more than the file that it names."""
         return any(reach != "its path" for reach in self._calls.values())
 
-    def _answer(self, write: following.Write) -> bytes | None:
-        """A path at and below which no notices are needed, if there is one, or `NO_SPACE` to refuse the write."""
-        path, unwanted = write.path, None
-        if write.classified.kind in ("private", "outside"):
-            return write.classified.place
-        with self._guarded():
-            if self._checkpoint.journal.path.exists():
-                self._has_grown |= write.by_job
-                unwanted = self._back_up(write)
-                self._unread.keep_if_renamed(path, write.fate)
-        is_safe = unwanted or path in self._files or self._backups.is_copied.get(path)
-        return NO_SPACE if self.is_disk_full and not is_safe and os.path.lexists(path) else unwanted
+    def _prepare(self, copies: list[bytes] | None) -> bool:
+        """Copy the plain paths that a command is waiting to write, or else scan. True if they are in `_files` now."""
+        self._catch_up()
+        if copies is None or self._checkpoint.added > _SCAN_AFTER:
+            with self._guarded():
+                self._take(lambda: None)  # if an interrupt stopped it, the write would go unrecorded
+        if copies is None or self._tree:
+            return False
+        if new := self._copy(copies):
+            self._mark_running(new)
+            self._files |= new
+        return True
 
-    def _back_up(self, write: following.Write) -> bytes | None:
-        path, (kind, place), fate, is_moved, by_job = write
-        if self._tree and self._is_watching and kind != "loose":  # it goes by the ignore rules that it first saw
-            for ignored, outermost in self._tree.ignored_at(path, below=is_moved).items():
-                unwanted = self._backups.keep(ignored, outermost, fate, is_moved=is_moved)
+    def _keep(self, write: Write, is_copied: bool) -> bytes | None:
+        """Keep what `_files` and the scan lack. The result is a path that needs no more notices, if there is one."""
+        path = write.path
+        if write.kind in ("private", "outside"):
+            return write.place
+        if is_copied:
+            if (before := self._files.get(path)) and before.is_unread:
+                self._unread.keep(write, status_of(path))
+            return None
+        if self._tree and self._is_watching and write.kind != "loose":  # it goes by the ignore rules that it first saw
+            for ignored, place in self._tree.ignored_at(path, below=write.is_moved).items():
+                unwanted = self._backups.keep(write._replace(path=ignored, kind="ignored", place=place))
                 if ignored == path:
                     return None if write.is_plain else unwanted
-            if (write.is_plain or self._tree.has(path)) and not (by_job and self._follower):
-                for unread in self._tree.uncopied(path, below=is_moved):
-                    self._unread.keep(unread, fate, status_of(unread))
+            if (write.is_plain or self._tree.has(path)) and not (write.by_job and self._follower):
+                for unread in self._tree.uncopied(path, below=write.is_moved):
+                    self._unread.keep(write._replace(path=unread), status_of(unread))
                 return None
-        if by_job or not write.is_plain:
-            return self._backups.keep(self._as_listed(path), place, fate, is_moved=is_moved, is_plain=write.is_plain)
-        return None
+        return self._backups.keep(write._replace(path=self._as_listed(path)))
 
-    def _prepare(self, paths: list[bytes] | None) -> None:
-        """Copy what a command is waiting to write. An interrupt is ignored, since the write would go unrecorded."""
-        with self._guarded():
-            if paths is None or self._checkpoint.added > _SCAN_AFTER:
-                self._take(lambda: None)
-            elif not self._tree and (copies := self._copy(paths)):
-                self._mark_running(copies)
+    def _catch_up(self) -> None:
+        """Record what a full disk left unrecorded. It raises while the disk is still full."""
+        if self.is_behind:
+            self._finish_earlier()
+            self._files, self._is_marked, self.is_behind = {}, False, False
 
     def _copy(self, paths: Iterable[bytes]) -> dict[bytes, PathState | None]:
         """Copy the paths that `_files` lacks.
@@ -292,7 +316,6 @@ class Recorder:
                 copies[listed] = read_entry(listed, self._checkpoint)
             if listed != path and (given := os.path.dirname(listed) + path[path.rindex(b"/") :]) not in self._files:
                 copies.setdefault(given, None)
-        self._files |= copies
         return copies
 
     def _as_listed(self, path: bytes) -> bytes:
@@ -300,7 +323,7 @@ class Recorder:
 
     def _take(self, check: Callable[[], None]) -> None:
         """Scan the whole repository, at most once in a turn, even if that fails."""
-        if self._checkout.top and not self._has_scanned:
+        if self._checkout.top and not (self._has_scanned or self.is_behind):
             self._new_tree(self._checkout.top).take(check)
             if self._is_watching:
                 self._mark_running()
@@ -333,7 +356,8 @@ class Recorder:
             found = [
                 change.replace(unsure=unsure or change.unsure, soft=is_held(change.path)) for change in changes.values()
             ]
-            self._checkpoint.record(step.replace(changes=found), self._cache)
+            self._checkpoint.record(step.replace(changes=found), self._cache if self._tree else None)
+            self._unread.needless.update(change.path for change in found if not (change.before or change.unsure))
 
     def _found(self) -> Step:
         """What has changed anywhere in the repository, but for what the person is known to have."""
@@ -351,14 +375,16 @@ class Recorder:
 
     def _mark_running(self, new: dict[bytes, PathState | None] | None = None) -> None:
         """Write down the running calls' files, or only those that are `new`."""
+        if self.is_behind:
+            return
         tree = self._tree if self._is_watching else None
         if tree:
             tree.save()
-        if tree or self._files:
+        if tree or new or self._files:
             self._is_marked = True
             files = list((new or self._files).items())
             self._running.append([_Running(self._run_id, files, tree.top if tree else None)])
-        elif self._is_marked and not self.is_disk_full:
+        elif self._is_marked:
             with storing(self._running.path):
                 self._running.path.unlink(missing_ok=True)
             self._is_marked = False
@@ -375,17 +401,38 @@ class Recorder:
             try:
                 yield
             except (HarnessError, OSError, KeyboardInterrupt, SystemExit) as error:
-                self.is_disk_full |= getattr(error.__cause__ or error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+                self.is_behind |= self._is_marked and _is_disk_full(error)
                 tree, self._tree = self._tree, None
-                if tree and not self.is_disk_full:
+                if tree and not self.is_behind:
                     with suppress(HarnessError):
                         tree.close()
                 if not isinstance(error, Interrupted | Stopped):
-                    self.failure = f"A checkpoint failed, so some changes cannot be rewound. {error}".strip()
-                    with suppress(HarnessError):
-                        self._note(self.failure)
+                    self._fail(error)
                 if not isinstance(error, Exception):
                     raise
+
+    def _fail(self, error: BaseException) -> None:
+        self.failure = f"A checkpoint failed, so some changes cannot be rewound. {error}".strip()
+        with suppress(HarnessError):
+            self._note(self.failure)
+
+
+def _is_disk_full(error: BaseException) -> bool:
+    return any(getattr(each, "errno", 0) in (errno.ENOSPC, errno.EDQUOT) for each in (error, error.__cause__))
+
+
+def recover(roots: Roots, store: CheckpointStore, session_id: str) -> None:
+    """Finish the checkpoint of a call that outlived its process, or met a full disk. The session is held."""
+    running = _running_calls(store, session_id)
+    if lines := running.read():
+        check_version(lines[-1].version, running.path)
+        run_id = lines[-1].run_id
+        recorder = Recorder(roots, store, session_id, run_id, ["/"], lambda: None)
+        recorder.resume([line for line in lines if line.run_id == run_id])
+        recorder.close(unsure=True)
+        if recorder.is_behind:
+            message = f"The disk is too full to finish the checkpoint of {run_id}."
+            raise StorageError(message, "Free some space.") from OSError(errno.ENOSPC, "The disk is full")
 
 
 class Recorders:
@@ -415,12 +462,12 @@ class Recorders:
     def find(self, run_id: str | None) -> Recorder | None:
         return self._open.get(run_id)
 
-    def follow(self, context: CallContext, call: object) -> Callable[[Subscribe | None], None] | None:
+    def follow(self, context: CallContext, call: object) -> Callable[[Approval, Subscribe | None], None] | None:
         """What a call's command gives its sandbox's notices to. What its jobs write later goes in the latest turn."""
         recorder = self.find(context.root.run_id)
         if not (recorder and recorder.awaits(call)):
             return None
-        return partial(recorder.follow, call, _Latest.of(context).back_up)
+        return partial(recorder.follow, call, _Latest.of(context).before_write)
 
     def end_turn(self, turn: Turn) -> None:
         if recorder := self._open.pop(turn.id, None):
@@ -433,18 +480,6 @@ class Recorders:
         there = [os.fsencode(path) for path in paths if os.path.lexists(path)]
         recorder = self.of(turn) if there else None
         return list(map(os.fsdecode, recorder.unrecoverable(there) if recorder else there))
-
-    def recover(self, session_id: str) -> None:
-        """Finish the checkpoint of a call that outlived its process. The session is held."""
-        running = _running_calls(self._store, session_id)
-        if lines := running.read():
-            check_version(lines[-1].version, running.path)
-            run_id = lines[-1].run_id
-            recorder = Recorder(self._roots, self._store, session_id, run_id, ["/"], lambda: None)
-            recorder.resume([line for line in lines if line.run_id == run_id])
-            recorder.close(unsure=True)
-            if recorder.is_disk_full:
-                raise StorageError(f"The disk is too full to finish the checkpoint of {run_id}.", "Free some space.")
 
 
 class _Latest:
@@ -462,8 +497,8 @@ class _Latest:
         if earlier:
             earlier.account_for_jobs()
 
-    def back_up(self, writes: list[following.Write]) -> bytes | None:
-        return self._recorder.back_up(writes) if self._recorder else None
+    def before_write(self, writes: list[Write], copies: list[bytes] | None) -> bytes | None:
+        return self._recorder.before_write(writes, copies) if self._recorder else None
 
     def close(self) -> None:
         if self._recorder:

@@ -14,6 +14,7 @@ from harness_core.features.checkpoints.store import (
     FileCheckpoint,
     PathChange,
     PathState,
+    entries_below,
     has_writer,
     read_entries,
     status_of,
@@ -54,7 +55,8 @@ class NetChanges:
     @cached_property
     def moved(self) -> dict[str, bytes]:
         """Where each unread content is now. A file that the agent has only renamed needs no copy to go back."""
-        statuses = ((path, status_of(path)) for path in (*self.ignored, *self.by_path) if os.path.isfile(path))
+        inner = (entry.path for place in set(map(self.place_of, self.ignored)) for entry in entries_below(place))
+        statuses = ((path, status_of(path)) for path in (*self.ignored, *inner, *self.by_path) if os.path.isfile(path))
         return {PathState.by_status(status).content: path for path, status in statuses if status}
 
     def holds(self, entry: PathState | None) -> bool:

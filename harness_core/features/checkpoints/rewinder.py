@@ -20,7 +20,7 @@ from harness_core.errors import Conflict, NotFound, Refused
 from harness_core.features.checkpoints import restoring
 from harness_core.features.checkpoints.calls import only_reads
 from harness_core.features.checkpoints.diffs import file_diff
-from harness_core.features.checkpoints.recorder import Recorders
+from harness_core.features.checkpoints.recorder import recover
 from harness_core.features.checkpoints.restoring import NetChanges, Plan
 from harness_core.features.checkpoints.results import Conflicts, FileDiff, Rewound, SessionDiff
 from harness_core.features.checkpoints.store import CheckpointStore, PathState, Step, listed, read_entries, shown
@@ -79,7 +79,6 @@ class Rewinder:
         sink: BackgroundSink,
         store: CheckpointStore,
         timelines: Timelines,
-        recorders: Recorders,
         open_calls: OpenCalls,
     ) -> None:
         self._open_calls = open_calls
@@ -90,7 +89,7 @@ class Rewinder:
         self._sink = sink
         self._store = store
         self._timelines = timelines
-        self._recorders = recorders
+        self._roots = roots
 
     def rewind(
         self, session: SessionFile, run_id: str, *, files: bool, conversation: bool, conflicts: Conflicts, preview: bool
@@ -162,7 +161,7 @@ class Rewinder:
 
     def recover(self, session_id: str) -> None:
         """Finish what a process that died has left half done."""
-        self._recorders.recover(session_id)
+        recover(self._roots, self._store, session_id)
         if (path := self._pending(session_id)).exists():
             self._finish(session_id, load(path, _Pending))
 

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from blake3 import blake3
 
@@ -124,10 +124,18 @@ class Contents:
         """How many bytes this object has written."""
 
     def add(self, content: bytes) -> str:
-        if self.length(name := _hash(content)) != len(content):
-            with storing(path := f"{self.folder}/{name}"), open(create(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-                file.write(content)
-            self.added += len(content)
+        with storing(path := f"{self.folder}/{(name := _hash(content))}"):
+            descriptor = create(path, os.O_WRONLY)
+            try:
+                if (length := os.lseek(descriptor, 0, os.SEEK_END)) != len(content):
+                    if length:
+                        os.ftruncate(descriptor, 0)
+                    done = 0
+                    while done < len(content):
+                        done += os.pwrite(descriptor, content[done:], done)
+                    self.added += done
+            finally:
+                os.close(descriptor)
         return name
 
     def has(self, name: str) -> bool:
@@ -157,7 +165,7 @@ class Contents:
         with storing(path := f"{self.folder}/{name}"), open(os.open(path, _PLAINLY), "rb") as file:
             status = os.fstat(file.fileno())
             if name.endswith(f"-{status.st_size}-{status.st_mtime_ns}"):
-                yield from _pieces(file)
+                yield from iter(partial(file.read, 1 << 20), b"")
             elif not name.startswith("?") and _hash(content := file.read()) == name:
                 yield content
             else:
@@ -188,15 +196,18 @@ class Contents:
 
     def _copy(self, source: int, name: str) -> None:
         """The copy keeps the date, by which `read` checks an unread file. `source` is closed."""
+        import shutil  # it brings three compression libraries
+
         status, path = os.fstat(source), self.folder / name
         try:
-            with open(source, "rb") as file:
-                path.unlink(missing_ok=True)
-                with open(create(str(path), os.O_WRONLY), "wb") as copy:
-                    copy.writelines(_pieces(file))
+            path.unlink(missing_ok=True)
+            os.close(create(str(path), os.O_WRONLY))
+            shutil.copyfile(f"/dev/fd/{source}", path)  # at no cost, where the file system can share the blocks
         except OSError:
             path.unlink(missing_ok=True)
             raise
+        finally:
+            os.close(source)
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         self.added += status.st_size
 
@@ -208,11 +219,13 @@ class FileCheckpoint(Contents):
     def journal(self) -> Journal[Step]:
         return Journal(self.folder / "steps.jsonl", Step)
 
-    def record(self, step: Step, source: Contents) -> None:
-        with storing(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-        for entry in (entry for change in step.changes for entry in change.entries if entry.content):
-            self.share(source, entry.content)
+    def record(self, step: Step, scanned: Contents | None) -> None:
+        """`scanned` has the contents that a scan has copied, if there was one."""
+        if scanned:
+            with storing(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+            for entry in (entry for change in step.changes for entry in change.entries if entry.content):
+                self.share(scanned, entry.content)
         self.journal.append([step])
 
 
@@ -241,8 +254,15 @@ def read_entries(paths: Collection[bytes], keep: Contents | None = None) -> dict
     return {path: None if path in unlisted else read_entry(path, keep) for path in paths}
 
 
-def _pieces(file: BinaryIO) -> Iterator[bytes]:
-    return iter(partial(file.read, 1 << 20), b"")
+def entries_below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
+    """All that a folder holds, at any depth. Nothing, if it is not a folder or cannot be listed."""
+    pending = [] if os.path.islink(folder) else [folder]
+    while pending:
+        with suppress(OSError):
+            for entry in list(os.scandir(pending.pop())):
+                yield entry
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
 
 
 def _hash(content: bytes) -> str:

@@ -45,6 +45,16 @@ def loss_in(
     return None
 
 
+def loss_among(
+    needed: list[str], folders: Sequence[str], unrecoverable: Callable[[list[str]], list[str]]
+) -> str | None:
+    """Why a command that needs to write these paths should ask. That is how it asks for what cannot be rewound."""
+    for path in _within_reach(set(needed), folders):
+        if path not in folders and "/.git/" not in f"{path}/" and unrecoverable([path]):
+            return f"It could change {os.path.relpath(path, folders[0])} so that no rewind brings it back."
+    return None
+
+
 def _deleted_by(words: list[str]) -> tuple[list[str], str]:
     """The words that name what a command deletes, and a pattern for the names that it picks below them."""
     program, plain = program_of(words), list(map(unquoted, words[1:]))

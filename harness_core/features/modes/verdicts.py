@@ -84,20 +84,23 @@ class Verdicts:
         if len(script) > _LONGEST_SCRIPT:
             return Ask("It is too long to be checked."), None
         git_folders, proof = _git_folders(context), self._proof(context)
-        outputs = _turn_cache(context).outputs
-        loss = deletions.loss_in(script, context.folders, partial(self._unrecoverable, context), outputs)
+        outputs, unrecoverable = _turn_cache(context).outputs, partial(self._unrecoverable, context)
+        needed = [resolve(path, context.folders[0]) for path in written]
+        loss = deletions.loss_in(script, context.folders, unrecoverable, outputs)
+        loss = loss or deletions.loss_among(needed, context.folders, unrecoverable)
         opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
         reasons = [reason for reason in (loss, risk) if reason]
-        if any(within(resolve(path, context.folders[0]), git_folders) for path in written):
+        if any(within(path, git_folders) for path in needed):
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
             _turn_cache(context).survey = None
         verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
+        access = partial(ShellAccess, approval="loss" if loss else "none")
         if opens_git or (loss and ".git/" in loss):  # git must not read settings that a job leaves for it
             settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-            return verdict, ShellAccess(variables={"XDG_CONFIG_HOME": settings})
-        return verdict, ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
+            return verdict, access(variables={"XDG_CONFIG_HOME": settings})
+        return verdict, access(append_only=git_folders) if proof.is_supervised else access(frozen=git_folders)
 
     def _unrecoverable(self, context: CallContext, paths: list[str]) -> list[str]:
         """The paths that no checkpoint could bring back, which is all of them if no feature keeps checkpoints."""

@@ -13,7 +13,7 @@ from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 from harness_core.worker.confine.calls import Entry, LeftToKernel, SystemCall
 from harness_core.worker.confine.hard_links import HardLinks, may_hold_hard_links
-from harness_core.worker.confine.notices import Notices
+from harness_core.worker.confine.notices import Fate, Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, libc
 
@@ -109,7 +109,7 @@ class FileCalls:
             record.add(self._bounds.record, Refusal("protected", entry.path))
             flags = flags & ~os.O_ACCMODE  # a fixer opens every file so, and writes only those that need it
         else:
-            self._check_writing(entry, discards=bool(flags & os.O_TRUNC))
+            self._check_writing(entry, _fate_of(flags))
             if entry.kind == stat.S_IFREG and flags & (os.O_ACCMODE | os.O_TRUNC):  # `flock` passes O_CREAT alone
                 self._hard_links.before_write(entry, keep_content=not flags & os.O_TRUNC)
         extra = os.O_NOFOLLOW | (os.O_NONBLOCK if entry.kind == stat.S_IFIFO else 0)
@@ -138,7 +138,7 @@ class FileCalls:
         if entry.kind != stat.S_IFREG:
             raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
         self._check(entry.path)
-        self._notices.give(entry.path, discards=not call.arguments["size"])
+        self._notices.give(entry.path, "changed" if call.arguments["size"] else "discarded")
         self._hard_links.before_write(entry, keep_content=bool(call.arguments["size"]))
         opened = call.hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
@@ -177,7 +177,7 @@ class FileCalls:
             raise OSError(errno.EXDEV, "A second name would open the file to writing")
         self._check(new.path)
         self._check_arrival(new.path, old.kind)
-        self._notices.give(new.path, old.path)
+        self._notices.give(new.path, source=old.path)
         self._check_leaving(old, new.path)
         os.link(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder, follow_symlinks=False)
         self._hard_links.note(old, new)
@@ -209,7 +209,7 @@ class FileCalls:
                 self._check_arrival(target.path, source.kind)
             if source.kind == stat.S_IFDIR:
                 self._check_contents(source, target.path)
-        self._notices.give(new.path, old.path, discards=not flags)
+        self._notices.give(new.path, "changed" if flags else "discarded", old.path)
         for source, target in moves:
             self._check_leaving(source, target.path)  # after the notice, at which the host may link a file
         if flags:
@@ -244,7 +244,7 @@ class FileCalls:
             if is_folder and self._bounds.may_read(entry.path) and os.listdir(entry.path):  # git tries each parent
                 raise OSError(errno.ENOTEMPTY, "Directory not empty")
             self._leave_or_refuse(entry.path)
-        self._notices.give(entry.path, discards=True)
+        self._notices.give(entry.path, "discarded")
         (os.rmdir if is_folder else os.unlink)(entry.name, dir_fd=entry.folder)
         self._shared_memory.discard(entry.path)
         return call.finish()
@@ -278,7 +278,7 @@ class FileCalls:
         if not self._is_mounted or within(path, self._projects):
             mode &= 0o3777 if stat.S_ISDIR(status.st_mode) else 0o1777  # no setuid program
         if mode != stat.S_IMODE(status.st_mode) and status.st_nlink and not self._bounds.is_own(path):
-            self._notices.give(path)
+            self._notices.give(path, "intact")
             is_relinked = not os.path.lexists(path) and self._hard_links.may_write_all_names(status)  # by `ln` and `rm`
             if stat.S_ISREG(status.st_mode) and not is_relinked:
                 self._hard_links.unshare(entry := call.entry_at(path))  # a copy may take its place
@@ -340,7 +340,7 @@ class FileCalls:
         if not (within(entry.path, self._partly_readable) or self._bounds.is_companion(entry.path)):
             raise LeftToKernel
 
-    def _check_writing(self, entry: Entry, *, is_folder: bool = False, discards: bool = False) -> None:
+    def _check_writing(self, entry: Entry, fate: Fate = "changed", *, is_folder: bool = False) -> None:
         """Return only if the supervisor has to make the change."""
         if self._bounds.is_own(entry.path):
             raise LeftToKernel
@@ -348,7 +348,7 @@ class FileCalls:
             self._leave_or_refuse(entry.path)
         if not is_folder and holds(entry.path, self._bounds.frozen):
             self._refuse(entry.path)  # Python imports from an archive as from a folder
-        self._notices.give(entry.path + "/" * is_folder, discards=discards)
+        self._notices.give(entry.path + "/" * is_folder, fate)
 
     def _check(self, path: str) -> None:
         if not self._may_write(path):
@@ -419,6 +419,13 @@ class FileCalls:
         if path.startswith("/") and "/__pycache__" not in path:  # Python tries that beside every module, and goes on
             record.add(self._bounds.record, Refusal("protected" if within(path, self._bounds.write) else "write", path))
         raise PermissionError(errno.EACCES, "Outside the bounds")
+
+
+def _fate_of(flags: int) -> Fate:
+    """Of a file that is opened for writing."""
+    if flags & os.O_TRUNC:
+        return "discarded"
+    return "intact" if flags & (os.O_ACCMODE | os.O_APPEND) in (os.O_RDONLY, os.O_WRONLY | os.O_APPEND) else "changed"
 
 
 def _may_lead_to(folder: str, path: str) -> bool:

@@ -4,17 +4,20 @@ import errno
 import os
 import socket
 from collections.abc import Container
+from typing import Literal
 
 MAX_MESSAGE = 16 << 10
-GO_ON, NO_SPACE = b"\0", b"\0!"
+GO_ON, REFUSED = b"\0", b"\0!"
+
+type Fate = Literal["intact", "changed", "renamed", "discarded"]
+"""What a write does to a file's bytes. Appending and `chmod` leave them intact, and a new link counts as a rename."""
 
 
 class Notices:
     """The supervisor's end of a line that the host holds for as long as it wants to hear.
 
-    A notice is `PATH<NUL>SOURCE<NUL>MARK`, with the source of a move or a link, and a mark if the file at the path is
-    to be deleted, replaced or emptied. A folder that is to be made ends in a slash.
-    The answer is a path at and below which the host wants no more notices, `GO_ON`, or `NO_SPACE` for a copy.
+    A notice is `PATH<NUL>SOURCE<NUL>FATE`, with the source of a move or a link. A folder that is to be made ends in a
+    slash. The answer is `GO_ON`, `REFUSED`, or a path at and below which the host wants no more notices.
     """
 
     def __init__(self) -> None:
@@ -27,7 +30,7 @@ class Notices:
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         return theirs
 
-    def give(self, path: str, source: str = "", *, discards: bool = False) -> None:
+    def give(self, path: str, fate: Fate = "changed", source: str = "") -> None:
         """Wait until the host has seen what is there now."""
         paths = os.fsencode(path), os.fsencode(source)
         if self._line is None or all(enclosing(one, self._unwanted) for one in paths if one):
@@ -35,14 +38,14 @@ class Notices:
         if source:  # the host may want to follow what arrives
             self._unwanted.discard(enclosing(paths[0], self._unwanted))
         try:
-            self._line.send(b"\0".join((*paths, b"!" * discards)), socket.MSG_NOSIGNAL)
+            self._line.send(b"\0".join((*paths, fate.encode())), socket.MSG_NOSIGNAL)
         except OSError:
             self.close()
             return
         if not (answer := self._line.recv(MAX_MESSAGE)):
             raise OSError(errno.EIO, "The host has died")
-        if answer == NO_SPACE:
-            raise OSError(errno.ENOSPC, "The change could not be undone")
+        if answer == REFUSED:
+            raise OSError(errno.EPERM, "The change could not be undone")
         self._unwanted.add(answer)
 
     def close(self) -> None:

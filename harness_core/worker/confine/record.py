@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from typing import Literal, NamedTuple, cast, get_args
 
-Kind = Literal["read", "write", "protected", "network", "exec"]
+Kind = Literal["read", "write", "protected", "network", "exec", "irreversible"]
 
 _HEADER = b"version 1\n"
 _MAX_SIZE = 64 << 10

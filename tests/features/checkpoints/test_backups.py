@@ -143,6 +143,13 @@ def test_what_is_too_large_to_copy_is_kept_when_it_is_discarded(project, large, 
         assert project.state() == before and project.sh("find . -type f -links +1") == "", command
 
 
+@pytest.mark.parametrize("command", ["mv data old", "mv data x.db", "mkdir x.db; mv tracked app x.db"])
+def test_what_is_too_large_to_copy_comes_back_from_the_folder_that_it_was_moved_to(project, large, command):
+    before = project.state()
+    project.rewind(project.turn(command))
+    assert before.items() <= project.state().items()
+
+
 def test_a_write_in_the_temporary_folder_does_not_reach_what_was_kept(project, large, monkeypatch):
     monkeypatch.setattr("harness_core.sandbox.bubblewrap.program", lambda: None)  # so no mount lies between
     project.rewind(project.turn("mv local.db $TMPDIR; echo more >> $TMPDIR/local.db"))
@@ -183,6 +190,82 @@ def test_on_a_full_disk_nothing_is_written_without_a_copy_and_the_checkpoint_is_
     project.sh("rm full.db")
     project.rewind(run_id, conflicts="overwrite")
     assert project.state() == before
+
+
+def test_once_a_full_disk_has_room_again_the_turn_goes_on_and_all_of_it_goes_back(project, monkeypatch):
+    add = store.Contents.add
+
+    def unless_full(*arguments):
+        if (project.top / "full.db").exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return add(*arguments)
+
+    def free(event):
+        if event.type == "tool.finished":
+            (project.top / "full.db").unlink(missing_ok=True)
+
+    project.commit(IGNORED)
+    before = project.state()
+    monkeypatch.setattr(store.Contents, "add", unless_full)
+    run_id = project.turn("echo first > app/main; touch full.db; rm .env", "rm .env app/main", on_event=free)
+    assert "disk is full" in project.home.results()[0] and project.state().keys().isdisjoint([".env", "app/main"])
+    project.rewind(run_id, conflicts="overwrite")
+    assert project.state() == before
+
+
+def test_in_auto_what_cannot_be_kept_is_changed_only_with_a_yes(project, large, home, monkeypatch):
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
+    monkeypatch.setattr(backups, "MAX_PATHS", 3)
+    before, auto = project.state(), {"mode": "auto", "allow": []}
+    for command in [
+        "sed -i 1d tracked; : <> local.db",
+        "echo > x.db; sh -c 'cp x.db untracked'",
+        "mv untracked x.db; sh -c 'rm x.db'",
+        "mkdir x.db; mv local.db x.db; sh -c 'mv x.db $TMPDIR'",
+        f"""{PYTHON} 'import os; os.rename("data", "old")'""",
+    ]:
+        run_id = project.turn(command, **auto)
+        assert f'To ask, run it again with needs=["write({project.top}/' in home.results()[-1], command
+        project.rewind(run_id)
+        project.sh("rm -rf x.db")
+        assert project.state() == before, command
+
+    asking = call("bash", command=": <> local.db", needs=["write(local.db)"])
+    assert "no rewind brings it back" in home.run(asking, "Done.", cwd=project.top, **auto).denied[0].reason
+
+
+def test_in_auto_a_yes_lets_the_command_lose_what_it_was_asked_about(project, large, home, monkeypatch):
+    def agree(event):
+        if event.type == "question.asked":
+            asked.append(event.body)
+            home.harness.questions.answer(event.body.id, "once")
+
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
+    asked, needing = [], call("bash", command="sed -i d untracked", needs=["write(untracked)"])
+    project.turn("rm local.db", needing, mode="auto", allow=[], interactive=True, on_event=agree)
+    assert len(asked) == 2 and project.read("untracked") == "" and "local.db" not in project.state()
+
+
+def test_in_auto_ordinary_work_on_large_files_is_not_refused(project, large, home, monkeypatch):
+    auto = {"mode": "auto", "allow": []}
+    home.settings("checkpoint_megabytes = 1")
+    project.sh("head -c 900000 /dev/zero | tee local.db log.db > /dev/null")
+    before = project.state()
+    project.rewind(project.turn("echo edited 1<> local.db", **auto))  # more than a turn's copies, and within the pool
+    assert project.state() == before
+
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
+    project.sh("mkdir data/node_modules; seq 99 > data/node_modules/a")
+    build = "seq 99 | tee out out.db; sed -i 1d data/node_modules/a; chmod 600 tracked; echo more >> log.db"
+    project.turn(build, "echo >> .gitignore; sed -i 1d out out.db", **auto)
+    assert "not permitted" not in "".join(home.results())
+
+
+def test_a_file_that_grew_with_no_copy_is_not_then_taken_for_kept(project, large, home):
+    home.settings("checkpoint_megabytes = 1")
+    project.sh("head -c 900000 /dev/zero > log.db")
+    project.turn("echo more >> log.db; sh -c 'sed -i d log.db'", mode="auto", allow=[])
+    assert project.read("log.db").endswith("\0more\n")
 
 
 def test_linked_files_make_room_for_each_other_and_cost_no_checkpoint(project, large, monkeypatch):

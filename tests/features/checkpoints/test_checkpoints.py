@@ -265,6 +265,7 @@ def test_after_a_kill_in_a_command_its_changes_are_known_but_not_whose(project, 
 def test_a_file_that_is_too_large_stays_and_is_named(project, monkeypatch):
     monkeypatch.setattr(store, "MAX_FILE", 10)
     monkeypatch.setattr(tree, "MAX_FILE", 10)
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
     project.commit(FILES)
     project.sh("seq 100 > big; seq 200 > moved")
     rewound = project.rewind(project.turn("echo short > big; mv moved there; rm b"))
