@@ -66,12 +66,13 @@ class Spellings:
                 place, self._names[key] = os.path.split(place)
 
     def of(self, path: str) -> str:
-        names = without_short_names(path).split("/")
+        names, folder, key = without_short_names(path).split("/"), "", ""
         for at in range(1, len(names)):
-            if (known := self._names.get(_folded("/".join(names[: at + 1])))) is None:
+            if (known := self._names.get(key := f"{key}/{_folded(names[at])}")) is None:
                 break
-            if known != names[at] and ignores_case("/".join(names[:at]) or "/"):
+            if known != names[at] and ignores_case(folder or "/"):
                 names[at] = known
+            folder += f"/{names[at]}"
         return "/".join(names)
 
 

@@ -6,7 +6,6 @@ A write that would destroy what neither can keep is refused, unless the person h
 """
 
 import os
-import stat
 from collections import Counter
 from functools import cache
 
@@ -24,7 +23,6 @@ from harness_core.features.checkpoints.store import (
     has_writer,
     read_entry,
     shown,
-    status_of,
 )
 from harness_core.sandbox.notices import Irreversible
 from harness_core.worker.confine.notices import enclosing
@@ -59,8 +57,8 @@ class UnreadFiles:
         self._targets: set[bytes] = set()
         """The places to which those may have gone."""
 
-    def keep(self, write: Write, status: os.stat_result | None) -> None:
-        if not (status and stat.S_ISREG(status.st_mode)):
+    def keep(self, write: Write) -> None:
+        if not ((status := write.status) and write.is_file):
             return
         if write.path in self.needless and status.st_ino not in self._followed:
             return
@@ -80,9 +78,9 @@ class UnreadFiles:
         """Keep the followed files that a write reaches, whatever their names now are."""
         if self._followed:
             inner = entries_below(write.path) if write.is_moved and write.fate == "discarded" else ()
-            for path in (write.path, *(entry.path for entry in inner)):
-                if (status := status_of(path)) and status.st_ino in self._followed:
-                    self.keep(write._replace(path=path), status)
+            for one in (write, *(write.at(entry.path) for entry in inner)):
+                if one.status and one.status.st_ino in self._followed:
+                    self.keep(one)
 
     def follows(self, place: bytes, *, is_target: bool) -> bool:
         """Whether a followed file may be in a place, whose notices are then needed. A rename's target becomes one."""
@@ -136,21 +134,19 @@ class Backups:
         path, place = write.path, write.place
         if made := enclosing(path, self._made):
             return made
-        status = status_of(path)
-        is_folder = status is not None and stat.S_ISDIR(status.st_mode)
-        if remade := self._remade(path, place, is_folder):
+        if remade := self._remade(path, place, write.is_folder):
             return remade
-        if not (status or write.is_plain or path in self._is_copied):
+        if not (write.status or write.is_plain or path in self._is_copied):
             self._made.add(path)
             self._added.append(path)
             return path
-        if path not in self._unsettled and not self._record(write, status):
+        if path not in self._unsettled and not self._record(write):
             return None if write.approval == "none" else place
         if not (is_copied := self._is_copied[path]):
-            self._unread.keep(write, status)
-        for name in os.listdir(path) if write.is_moved and is_folder else ():
-            self.keep(write._replace(path=path + b"/" + name))
-        return path if status and stat.S_ISREG(status.st_mode) and is_copied and not write.is_plain else None
+            self._unread.keep(write)
+        for name in os.listdir(path) if write.is_moved and write.is_folder else ():
+            self.keep(write.at(path + b"/" + name))
+        return path if write.is_file and is_copied and not write.is_plain else None
 
     def begin(self) -> None:
         """A command starts. What jobs have made of their files stays unknown."""
@@ -178,15 +174,15 @@ class Backups:
             for name in history.holders.keys() - wanted:
                 os.unlink(self._checkpoint.folder / name)
 
-    def _record(self, write: Write, status: os.stat_result | None) -> bool:
+    def _record(self, write: Write) -> bool:
         """Write down what is at a path, with a copy if there is room. False if its place has too many."""
-        path, place = write.path, write.place
+        path, place, status = write.path, write.place, write.status
         if path in self._is_copied:  # a rewind needs what it first held, and this only to join the changes
             before = read_entry(path, self._checkpoint if self._is_copied[path] else None)
         elif self._paths[place] >= MAX_PATHS:
             self._give_up(write)
             return False
-        elif status and stat.S_ISREG(status.st_mode) and not self._take_room(place, status.st_size):
+        elif status and write.is_file and not self._take_room(place, status.st_size):
             before = PathState.by_status(status)
         else:
             before = read_entry(path, self._checkpoint)

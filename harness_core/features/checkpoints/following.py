@@ -20,6 +20,7 @@ from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import entries_below, status_of
 from harness_core.host.features import Approval
 from harness_core.sandbox.git import git_records
+from harness_core.sandbox.notices import Irreversible
 from harness_core.sandbox.repositories import checkout_of
 from harness_core.worker.confine.notices import Fate, enclosing
 
@@ -51,12 +52,25 @@ class Write(NamedTuple):
     """A path that is about to change. If it `is_moved`, it is a folder, and all below it goes with it."""
 
     path: bytes
+    status: os.stat_result | None
     kind: Kind
     place: bytes
     fate: Fate
     is_moved: bool = False
     by_job: bool = False
     approval: Approval = "command"
+
+    def at(self, path: bytes) -> Write:
+        """The same write, as it reaches another path."""
+        return self._replace(path=path, status=status_of(path))
+
+    @property
+    def is_folder(self) -> bool:
+        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def is_file(self) -> bool:
+        return self.status is not None and stat.S_ISREG(self.status.st_mode)
 
     @property
     def is_plain(self) -> bool:
@@ -152,31 +166,38 @@ class Follower:
         """Prepare for one write. The result is a path at and below which no notices are needed, if there is one."""
         with self._answering:
             try:
-                statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
-                is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
-                found = [self._classifier.of(one, is_folder) for one in statuses]
-                fates: list[Fate] = [fate, "discarded" if found[0].kind == "outside" else "renamed"]  # the source's
-                writes = [
-                    Write(one, kind, place, its_fate, is_folder and bool(source), self._has_ended, self._approval)
-                    for one, (kind, place), its_fate in zip(statuses, found, fates, strict=False)
-                ]
-                copies = [] if self._has_ended else self._note(writes, statuses)
+                writes = self._writes(path, source, fate)
+                copies = [] if self._has_ended else self._note(writes[0], writes[-1])
             except HarnessError, OSError:  # a scan will meet the same trouble, and record it
                 self.is_complete = False
-                writes = [Write(path.rstrip(b"/"), "complex", path, fate, False, self._has_ended, self._approval)]
-                copies = [] if self._has_ended else None
+                if self._approval == "none":
+                    raise Irreversible(source or path) from None
+                return None if self._has_ended else self._before_write([Write(path, None, "outside", b"", fate)], None)
             return self._before_write(writes, copies)
 
-    def _note(self, writes: list[Write], statuses: dict[bytes, os.stat_result | None]) -> list[bytes] | None:
+    def _writes(self, path: bytes, source: bytes, fate: Fate) -> list[Write]:
+        statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
+        is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
+        writes = []
+        for one, status in statuses.items():
+            kind, place = self._classifier.of(one, is_folder)
+            is_moved = is_folder and bool(source)
+            writes.append(Write(one, status, kind, place, fate, is_moved, self._has_ended, self._approval))
+            fate = "discarded" if kind == "outside" else "renamed"  # that of the source
+        return writes
+
+    def _note(self, target: Write, source: Write) -> list[bytes] | None:
         """Take in a write of the command's own, and give the plain paths to copy. None if only a scan will do."""
-        self._written.update(one.place.lower() for one in writes if one.kind != "outside")  # case may be ignored
-        self.ignored.update(one.place for one in writes if one.kind == "ignored")
-        target, source = writes[0], writes[-1]
-        if source is not target and source.kind == "outside" and (moved := statuses[source.path]):
-            self.brought.add(moved.st_ino)
-        if target.kind == source.kind == "plain" and all(map(_is_easy_to_copy, statuses.values())):
+        for write in (target, source):
+            if write.kind != "outside":
+                self._written.add(write.place.lower())  # case may be ignored
+            if write.kind == "ignored":
+                self.ignored.add(write.place)
+        if source is not target and source.kind == "outside" and source.status:
+            self.brought.add(source.status.st_ino)
+        if all(write.kind == "plain" and _is_easy_to_copy(write.status) for write in (target, source)):
             inner = self._carried(source.path, target.path) if target.is_moved else []
-            return None if inner is None else [*statuses, *inner]
+            return None if inner is None else [*dict.fromkeys((target.path, source.path)), *inner]
         return None if target.is_plain or source.is_plain else []
 
     def _carried(self, folder: bytes, target: bytes) -> list[bytes] | None:

@@ -30,6 +30,7 @@ from harness_core.features.checkpoints.store import (
     Step,
     has_writer,
     listed,
+    read_entries,
     read_entry,
     status_of,
 )
@@ -145,9 +146,8 @@ class Recorder:
                     named = Path(resolve(path, self._cwd))
                     unmade = (folder for folder in named.parents if not os.path.lexists(folder))
                     self._files |= (copies := self._copy(map(bytes, (named, *unmade))))
-                    for copied, before in copies.items():
-                        if before and before.is_unread:
-                            self._unread.keep(Write(copied, "plain", copied, "discarded"), status_of(copied))
+                    for unread in (one for one, before in copies.items() if before and before.is_unread):
+                        self._unread.keep(Write(unread, status_of(unread), "plain", unread, "discarded"))
             if reach != "its path":
                 if not self._checkout.top:
                     self._note(_NO_REPOSITORY)
@@ -189,15 +189,13 @@ class Recorder:
                 for write in writes:
                     self._unread.keep_followed(write)
             except (HarnessError, OSError) as error:
-                at_risk = (
-                    one for one in writes if one.kind not in ("private", "outside") and os.path.lexists(one.path)
-                )
+                at_risk = (one for one in writes if one.kind not in ("private", "outside") and one.status)
                 is_refused = target.approval == "none" or (target.approval == "command" and _is_disk_full(error))
                 if is_refused and (first := next(at_risk, None)):
                     raise Irreversible(first.place) from error
                 self._fail(error)
                 return None
-            if os.path.isdir(source.path):  # it may come back in another letter case
+            if source.is_folder:  # it may come back in another letter case
                 self._listed.clear()
             is_followed = self._unread.follows(unwanted or target.path, is_target=source.fate == "renamed")
             return None if is_followed else unwanted
@@ -286,16 +284,16 @@ class Recorder:
             return write.place
         if is_copied:
             if (before := self._files.get(path)) and before.is_unread:
-                self._unread.keep(write, status_of(path))
+                self._unread.keep(write)
             return None
         if self._tree and self._is_watching and write.kind != "loose":  # it goes by the ignore rules that it first saw
             for ignored, place in self._tree.ignored_at(path, below=write.is_moved).items():
-                unwanted = self._backups.keep(write._replace(path=ignored, kind="ignored", place=place))
+                unwanted = self._backups.keep(write.at(ignored)._replace(kind="ignored", place=place))
                 if ignored == path:
                     return None if write.is_plain else unwanted
             if (write.is_plain or self._tree.has(path)) and not (write.by_job and self._follower):
                 for unread in self._tree.uncopied(path, below=write.is_moved):
-                    self._unread.keep(write._replace(path=unread), status_of(unread))
+                    self._unread.keep(write.at(unread))
                 return None
         return self._backups.keep(write._replace(path=self._as_listed(path)))
 
@@ -338,11 +336,10 @@ class Recorder:
         """Record what the running calls have changed so far."""
         step = self._found() if self._is_watching else Step(1)
         changes = {change.path: change for change in step.changes}
-        ignored, full = set(step.ignored), self._checkpoint.added + MAX_COPIED
-        unlisted = aliases({*self._files, *changes})
+        ignored, unlisted = set(step.ignored), aliases({*self._files, *changes}) if changes else {}
+        now = read_entries([path for path in self._files if path not in unlisted], self._checkpoint, MAX_COPIED)
         for path, before in self._files.items():
-            keep = self._checkpoint if self._checkpoint.added < full else None  # a rewind needs only its hash
-            self._files[path] = after = None if path in unlisted else read_entry(path, keep)
+            self._files[path] = after = now.get(path)
             later = changes.pop(path, None)  # the scan came after the first write
             is_moved_in = later.unsure if later else path in ignored and "its path" not in self._calls.values()
             if after != before:

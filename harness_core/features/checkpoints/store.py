@@ -9,9 +9,11 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import filterfalse, groupby
+from math import inf
 from pathlib import Path
 from typing import Literal
 
@@ -37,6 +39,7 @@ _LINKED_SHARE = 10
 CACHE = "_cache"
 """Among a session's checkpoints, the folder of the copies that its scans keep from turn to turn."""
 _NAMED = 20
+_ABSENT = errno.ENOENT, errno.ENOTDIR, errno.ELOOP
 _PLAINLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
@@ -71,6 +74,7 @@ class PathState(Frozen, frozen=True):
 
 UNKNOWN = PathState(0, "?")
 """What a write that has begun will leave."""
+_UNREADABLE = PathState.unread(0, 0, 0, 0)
 
 
 class PathChange(Frozen, frozen=True, omit_defaults=True):
@@ -124,18 +128,13 @@ class Contents:
         """How many bytes this object has written."""
 
     def add(self, content: bytes) -> str:
-        with storing(path := f"{self.folder}/{(name := _hash(content))}"):
-            descriptor = create(path, os.O_WRONLY)
-            try:
-                if (length := os.lseek(descriptor, 0, os.SEEK_END)) != len(content):
-                    if length:
-                        os.ftruncate(descriptor, 0)
-                    done = 0
-                    while done < len(content):
-                        done += os.pwrite(descriptor, content[done:], done)
-                    self.added += done
-            finally:
-                os.close(descriptor)
+        name = _hash(content)
+        with storing(path := f"{self.folder}/{name}"), open(create(path, os.O_WRONLY), "wb", 0) as file:
+            if file.seek(0, os.SEEK_END) != len(content):
+                written = file.seek(0)
+                while written < len(content):
+                    written += file.write(content[written:])
+                self.added += written
         return name
 
     def has(self, name: str) -> bool:
@@ -189,9 +188,9 @@ class Contents:
     def sizes(self) -> tuple[int, int]:
         """The bytes that are copied, and those that are linked."""
         sizes = [0, 0]
-        for top, _, names in os.walk(self.folder):
-            for name in names:
-                sizes[name.startswith("?")] += os.lstat(f"{top}/{name}").st_size
+        for entry in entries_below(bytes(self.folder)):
+            with suppress(FileNotFoundError):
+                sizes[entry.name.startswith(b"?")] += entry.stat(follow_symlinks=False).st_size
         return sizes[0], sizes[1]
 
     def _copy(self, source: int, name: str) -> None:
@@ -231,27 +230,48 @@ class FileCheckpoint(Contents):
 
 def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
     """What is at a path now, with its content put in `keep`. No link is followed, on the way there either."""
+    return _read_neighbours([path], keep.add if keep else _hash)[path]
+
+
+def read_entries(
+    paths: Collection[bytes], keep: Contents | None = None, room: float = inf
+) -> dict[bytes, PathState | None]:
+    """As `read_entry`, but once `room` bytes are kept, contents are only hashed.
+
+    Where letter case is ignored, nothing is at a path that is another of them spelt differently.
+    """
+    full, found = keep.added + room if keep else 0, dict[bytes, PathState | None].fromkeys(paths)
+
+    def name_of(content: bytes) -> str:
+        return keep.add(content) if keep and keep.added < full else _hash(content)
+
+    for _, neighbours in groupby(filterfalse(aliases(paths).__contains__, paths), os.path.dirname):
+        found |= _read_neighbours(list(neighbours), name_of)
+    return found
+
+
+def _read_neighbours(paths: list[bytes], name_of: Callable[[bytes], str]) -> dict[bytes, PathState | None]:
+    """The paths are in one folder, which is opened once."""
     try:
-        if not status_of(path):  # much the quickest way to learn that it is gone
-            return None
-        with parent_of(os.fsdecode(path)) as (folder, name):
-            status = os.lstat(name, dir_fd=folder)
-            if stat.S_ISDIR(status.st_mode):
-                return PathState(status.st_mode)
-            content = _content(folder, name, status)
-    except FileNotFoundError, NotADirectoryError:
-        return None
-    except OSError:
-        return PathState.unread(0, 0, 0, 0)
-    if content is None:
+        with parent_of(os.fsdecode(paths[0])) as (folder, _):
+            return {path: _read(folder, path.rpartition(b"/")[2], name_of) for path in paths}
+    except OSError as error:
+        return dict.fromkeys(paths, None if error.errno in _ABSENT else _UNREADABLE)
+
+
+def _read(folder: int, name: bytes, name_of: Callable[[bytes], str]) -> PathState | None:
+    try:
+        mode = (status := os.lstat(name, dir_fd=folder)).st_mode
+        if stat.S_ISDIR(mode):
+            return PathState(mode)
+        if stat.S_ISLNK(mode):
+            return PathState(mode, name_of(os.readlink(name, dir_fd=folder)))
+        if stat.S_ISREG(mode) and status.st_size <= MAX_FILE:
+            with suppress(PermissionError), open(os.open(name, _PLAINLY, dir_fd=folder), "rb", 0) as file:
+                return PathState(mode, name_of(file.readall()))
         return PathState.by_status(status)
-    return PathState(status.st_mode, keep.add(content) if keep else _hash(content))
-
-
-def read_entries(paths: Collection[bytes], keep: Contents | None = None) -> dict[bytes, PathState | None]:
-    """As `read_entry`. Where letter case is ignored, nothing is at a path that is another of them spelt differently."""
-    unlisted = aliases(paths)
-    return {path: None if path in unlisted else read_entry(path, keep) for path in paths}
+    except OSError as error:
+        return None if error.errno in _ABSENT else _UNREADABLE
 
 
 def entries_below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
@@ -269,22 +289,12 @@ def _hash(content: bytes) -> str:
     return blake3(content).hexdigest(20)
 
 
-def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
-    if stat.S_ISLNK(status.st_mode):
-        return os.fsencode(os.readlink(name, dir_fd=folder))
-    if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE:
-        with suppress(PermissionError), open(os.open(name, _PLAINLY, dir_fd=folder), "rb") as file:
-            content = file.read(status.st_size + 1)  # room for the largest file is slow to allocate
-            return content + file.read(MAX_FILE) if len(content) > status.st_size else content
-    return None
-
-
 def status_of(path: bytes | str) -> os.stat_result | None:
     """None if nothing is there, as below a link that loops."""
     try:
         return os.lstat(path)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+        if error.errno not in _ABSENT:
             raise
     return None
 

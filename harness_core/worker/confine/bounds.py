@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 MAX_MEMORY = 4 << 30
@@ -92,16 +93,22 @@ def within(path: str, places: Iterable[str]) -> bool:
     """Whether the path is one of the places, or lies below one."""
     if sys.platform == "darwin":
         path, places = path.casefold(), map(str.casefold, places)
-    for place in places:  # the supervisor asks for each call, and a generator takes twice as long
-        if path.startswith(place) and (place == "/" or path[len(place) : len(place) + 1] in ("", "/")):
-            return True
-    return False
+    return f"{path}/".startswith(_as_folders(tuple(places)))
 
 
 def holds(folder: str, places: Iterable[str]) -> bool:
     """Whether one of the places lies below the folder."""
-    prefix = folder.rstrip("/") + "/"
-    return any(place.startswith(prefix) for place in places)
+    return folder.rstrip("/") in _folders_above(tuple(places))
+
+
+@lru_cache(64)  # the supervisor asks about the same places many times for each call
+def _as_folders(places: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(place if place == "/" else f"{place}/" for place in places)
+
+
+@lru_cache(64)
+def _folders_above(places: tuple[str, ...]) -> set[str]:
+    return {place[:at] for place in places for at, letter in enumerate(place) if letter == "/"}
 
 
 def remove_folder(folder: str) -> None:

@@ -52,6 +52,7 @@ class SystemCall:
         self.name = seccomp.names()[number]
         self.arguments: dict[str, int] = dict(zip(seccomp.SUPERVISED[self.name].split(), values, strict=False))
         self._held: list[int] = []
+        self._texts: dict[str, str] = {}
 
     def integer(self, name: str, default: int = 0) -> int:
         """An argument of C's type `int`."""
@@ -75,7 +76,9 @@ class SystemCall:
             os.pwrite(memory.fileno(), content, self.arguments[name])
 
     def text(self, name: str) -> str:
-        return os.fsdecode(self.memory(name, _PATH_MAX).partition(b"\0")[0])
+        if name not in self._texts:
+            self._texts[name] = os.fsdecode(self.memory(name, _PATH_MAX).partition(b"\0")[0])
+        return self._texts[name]
 
     def new_mode(self) -> int:
         """That of the file which the call would make."""
@@ -162,10 +165,10 @@ class SystemCall:
         self._add(_AT_NUMBER, descriptor, number, flags)
 
     def entry_at(self, path: str, follow: bool = False) -> Entry:
-        parent, name = os.path.split(path.rstrip("/"))
+        parent, _, name = path.rstrip("/").rpartition("/")
         if name in ("", ".", "..") or (follow and path.endswith("/")):
             parent, name = path, "."
-        folder = self.hold(os.open(parent, os.O_PATH | os.O_DIRECTORY))
+        folder = self.hold(os.open(parent or "/", os.O_PATH | os.O_DIRECTORY))
         real = os.readlink(f"/proc/self/fd/{folder}")
         try:
             status = os.lstat(name, dir_fd=folder)
@@ -173,7 +176,7 @@ class SystemCall:
         except FileNotFoundError:
             kind = links = 0
         slash = "/" if path.endswith("/") else ""  # the kernel must see it: it demands a folder
-        path = self._spellings.of(real if name == "." else os.path.join(real, name))
+        path = self._spellings.of(real if name == "." else f"{real.rstrip('/')}/{name}")
         return Entry(folder, name + slash, path, kind, links)
 
     def _fact(self, file: str, name: bytes) -> int:
