@@ -21,14 +21,15 @@ from harness_core.features.checkpoints.store import (
     Step,
     entries_below,
     has_writer,
+    read_entries,
     read_entry,
     shown,
 )
 from harness_core.sandbox.notices import Irreversible
 from harness_core.worker.confine.notices import enclosing
 
-MAX_FILES, MAX_PATHS = 1000, 100_000
-"""How many files of one ignored folder a turn copies, and how many it records."""
+MAX_PATHS = 100_000
+"""How many files of one ignored folder a turn records."""
 _SHARES = 4
 """A turn has room for so many full folders, so that `node_modules` cannot take the place of `.env`."""
 _REMADE = b"/__pycache__", b"/.git", b"/node_modules"
@@ -161,18 +162,16 @@ class Backups:
         added = [path for path in self._added if enclosing(os.path.dirname(path), ignored) and os.path.lexists(path)]
         paths = [path for path, place in self._unsettled.items() if place not in self._incomplete]
         if paths or added:
-            changes = [PathChange(path, UNKNOWN, read_entry(path), soft=True) for path in paths]
+            changes = [PathChange(path, UNKNOWN, after, soft=True) for path, after in read_entries(paths).items()]
             self._checkpoint.journal.append([Step(1, changes, added)])
         self.begin()
 
     def trim(self) -> None:
         """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
         if self._is_copied or self._unread.size:
-            history = NetChanges([self._checkpoint])
-            changes = (change for changes in history.by_path.values() for change in changes)
-            wanted = {self._checkpoint.journal.path.name, *(one.content for each in changes for one in each.entries)}
-            for name in history.holders.keys() - wanted:
-                os.unlink(self._checkpoint.folder / name)
+            changes = (change for changes in NetChanges([self._checkpoint]).by_path.values() for change in changes)
+            wanted = {entry.content for change in changes for entry in change.entries}
+            self._checkpoint.retain({self._checkpoint.journal.path.name, *wanted})
 
     def _record(self, write: Write) -> bool:
         """Write down what is at a path, with a copy if there is room. False if its place has too many."""
@@ -202,11 +201,10 @@ class Backups:
 
     def _take_room(self, place: bytes, size: int) -> bool:
         room = self._unread.copy_room
-        cost = max(size, room // _SHARES // MAX_FILES)
-        if size > MAX_FILE or self._total + cost > room or self._used[place] + cost > room // _SHARES:
+        if size > MAX_FILE or self._total + size > room or self._used[place] + size > room // _SHARES:
             return False
-        self._used[place] += cost
-        self._total += cost
+        self._used[place] += size
+        self._total += size
         return True
 
     def _remade(self, path: bytes, place: bytes, is_folder: bool) -> bytes | None:

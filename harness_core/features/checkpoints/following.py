@@ -10,7 +10,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -22,6 +22,7 @@ from harness_core.host.features import Approval
 from harness_core.sandbox.git import git_records
 from harness_core.sandbox.notices import Irreversible
 from harness_core.sandbox.repositories import checkout_of
+from harness_core.threads import in_thread
 from harness_core.worker.confine.notices import Fate, enclosing
 
 FEW_FILES = 100
@@ -85,6 +86,13 @@ class Checkout:
         self.top = os.fsencode(checkout_of(Path(folders[0])) or "")
         self.folders = [os.fsencode(folder).rstrip(b"/") + b"/" for folder in folders]
         self.private = {*private, self.top + b"/.git"}
+        self._is_prepared = not self.top
+
+    def prepare(self) -> None:
+        """Compile the ignore rules while the sandbox starts, so that the first write need not wait for that."""
+        if not self._is_prepared:
+            self._is_prepared = True
+            in_thread(partial(Ignores(self.top).match, self.top + b"/.git", False), "ignore rules")
 
     def tracks(self, path: bytes) -> bool | None:
         """Whether git's index has the path, or any below it. None if git cannot tell."""

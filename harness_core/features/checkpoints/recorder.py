@@ -25,6 +25,7 @@ from harness_core.features.checkpoints.store import (
     MAX_COPIED,
     CheckpointStore,
     Contents,
+    OpenJournal,
     PathChange,
     PathState,
     Step,
@@ -42,7 +43,6 @@ from harness_core.run_events import CheckpointFailed
 from harness_core.sandbox.notices import Irreversible, Subscribe
 from harness_core.storage.document import Versioned, check_version
 from harness_core.storage.files import storing
-from harness_core.storage.journal import Journal
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine.notices import enclosing
 from harness_core.worker.letter_case import aliases, as_listed
@@ -73,8 +73,8 @@ class _Running(Versioned):
     top: bytes | None
 
 
-def _running_calls(store: CheckpointStore, session_id: str) -> Journal[_Running]:
-    return Journal(store.folder(session_id) / "running.json", _Running)
+def _running_calls(store: CheckpointStore, session_id: str) -> OpenJournal[_Running]:
+    return OpenJournal(store.folder(session_id) / "running.json", _Running)
 
 
 class Recorder:
@@ -157,6 +157,8 @@ class Recorder:
                     self._tree.skip()
                 if reach == "anything":
                     self._take(self._check)
+                else:
+                    self._checkout.prepare()
             self._calls[call], self._began = reach, time.monotonic()
             self._mark_running()
 
@@ -168,6 +170,8 @@ class Recorder:
         """The command starts when this returns. With no notices, it may write anything."""
         with self._guarded():
             self._backups.begin()
+            self._running.hold()
+            self._checkpoint.journal.hold()
             if not subscribe or self._reaches_outside:
                 self._take(self._check)
         if subscribe:
@@ -206,6 +210,7 @@ class Recorder:
             if follower:
                 follower.end_command()
             with self._guarded():
+                self._release()
                 try:
                     if follower:
                         self._backups.settle(follower.ignored)
@@ -234,6 +239,7 @@ class Recorder:
         if self._follower:
             self._follower.end_command()
         with self._guarded():
+            self._release()
             if self._follower:
                 self._backups.settle(self._follower.ignored)
             self._collect(unsure=unsure)
@@ -297,9 +303,14 @@ class Recorder:
                 return None
         return self._backups.keep(write._replace(path=self._as_listed(path)))
 
+    def _release(self) -> None:
+        self._running.release()
+        self._checkpoint.journal.release()
+
     def _catch_up(self) -> None:
         """Record what a full disk left unrecorded. It raises while the disk is still full."""
         if self.is_behind:
+            self._release()
             self._finish_earlier()
             self._files, self._is_marked, self.is_behind = {}, False, False
 
@@ -382,6 +393,7 @@ class Recorder:
             files = list((new or self._files).items())
             self._running.append([_Running(self._run_id, files, tree.top if tree else None)])
         elif self._is_marked:
+            self._running.release()
             with storing(self._running.path):
                 self._running.path.unlink(missing_ok=True)
             self._is_marked = False

@@ -10,7 +10,7 @@ import signal
 import stat
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from itertools import filterfalse, groupby
 from math import inf
@@ -20,10 +20,11 @@ from typing import Literal
 from blake3 import blake3
 
 from harness_core.errors import StorageError
+from harness_core.features.checkpoints import packs
 from harness_core.host.guarded_files import parent_of
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.files import create, remove_tree, storing, write_atomic
-from harness_core.storage.journal import Journal
+from harness_core.storage.journal import Journal, Writer
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
@@ -38,6 +39,9 @@ _LINKED_SHARE = 10
 """Linked files may fill this many times the limit on copies, since a link takes no new space."""
 CACHE = "_cache"
 """Among a session's checkpoints, the folder of the copies that its scans keep from turn to turn."""
+MAX_LOOSE, _MAX_PACKED = 50, 1 << 20
+"""A checkpoint gives so many contents a file each. Later ones go in a pack, up to that size."""
+_STEPS = "steps.jsonl"
 _NAMED = 20
 _ABSENT = errno.ENOENT, errno.ENOTDIR, errno.ELOOP
 _PLAINLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -122,26 +126,35 @@ class Contents:
     A kill or a power cut may leave one short. It is then refused when it is read, and mended when it is added again.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, loose: float = inf) -> None:
         self.folder = folder
         self.added = 0
         """How many bytes this object has written."""
+        self._loose = loose
+        """How many more small contents get a file each."""
+        self._pack = packs.PackWriter(folder)
 
     def add(self, content: bytes) -> str:
-        name = _hash(content)
-        with storing(path := f"{self.folder}/{name}"), open(create(path, os.O_WRONLY), "wb", 0) as file:
-            if file.seek(0, os.SEEK_END) != len(content):
-                written = file.seek(0)
-                while written < len(content):
-                    written += file.write(content[written:])
-                self.added += written
+        if (name := _hash(content)) in self._packed:
+            return name
+        if self._loose <= 0 and len(content) <= _MAX_PACKED:
+            self._packed[name] = self._pack.add(name, content)
+        elif self.length(name) != len(content):
+            with storing(path := f"{self.folder}/{name}"), open(create(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+                file.write(content)
+            self._loose -= 1
+        else:
+            return name
+        self.added += len(content)
         return name
 
     def has(self, name: str) -> bool:
-        return os.path.exists(f"{self.folder}/{name}")
+        return self.length(name) >= 0
 
     def length(self, name: str) -> int:
         """Of a content's copy, or -1 if there is none."""
+        if packed := self._packed.get(name):
+            return packed.length
         return found.st_size if (found := status_of(f"{self.folder}/{name}")) else -1
 
     def link(self, path: bytes, name: str) -> bool:
@@ -161,6 +174,9 @@ class Contents:
 
     def read(self, name: str) -> Iterator[bytes]:
         """A content in pieces. A linked file may have been written since, by a program that had it open."""
+        if (packed := self._packed.get(name)) and _hash(content := packed.read()) == name:
+            yield content
+            return
         with storing(path := f"{self.folder}/{name}"), open(os.open(path, _PLAINLY), "rb") as file:
             status = os.fstat(file.fileno())
             if name.endswith(f"-{status.st_size}-{status.st_mtime_ns}"):
@@ -172,7 +188,9 @@ class Contents:
 
     def share(self, other: Contents, name: str) -> None:
         """Take a content from another folder, if that has it, without a second copy where there are hard links."""
-        if other.length(name) > self.length(name):
+        if packed := other._packed.get(name):
+            self.add(packed.read())
+        elif other.length(name) > self.length(name):
             try:
                 os.link(f"{other.folder}/{name}", f"{self.folder}/{name}", follow_symlinks=False)
             except OSError:
@@ -180,10 +198,25 @@ class Contents:
                     self._copy(os.open(path, _PLAINLY), name)
 
     def names(self) -> list[str]:
+        return [*self.files(), *self._packed]
+
+    def files(self) -> list[str]:
         """There are none if another process has just deleted the folder."""
         with storing(self.folder), suppress(FileNotFoundError):
             return os.listdir(self.folder)
         return []
+
+    def retain(self, wanted: set[str]) -> None:
+        """Delete all but these contents and files. A pack that has any other is written anew."""
+        unwanted, packed = set(self.files()) - wanted, dict(packs.packed_in(self.folder))
+        if packed.keys() <= wanted:
+            unwanted -= {os.path.basename(one.pack) for one in packed.values()}
+        else:
+            self._pack = packs.PackWriter(self.folder)
+            self._packed = {name: self._pack.add(name, one.read()) for name, one in packed.items() if name in wanted}
+        with storing(self.folder):
+            for name in unwanted:
+                os.unlink(self.folder / name)
 
     def sizes(self) -> tuple[int, int]:
         """The bytes that are copied, and those that are linked."""
@@ -192,6 +225,10 @@ class Contents:
             with suppress(FileNotFoundError):
                 sizes[entry.name.startswith(b"?")] += entry.stat(follow_symlinks=False).st_size
         return sizes[0], sizes[1]
+
+    @cached_property
+    def _packed(self) -> dict[str, packs.Packed]:
+        return dict(packs.packed_in(self.folder))
 
     def _copy(self, source: int, name: str) -> None:
         """The copy keeps the date, by which `read` checks an unread file. `source` is closed."""
@@ -211,12 +248,32 @@ class Contents:
         self.added += status.st_size
 
 
+class OpenJournal[T](Journal[T]):
+    """A journal that stays open from `hold` to `release`, while it takes a line for each of a command's writes."""
+
+    _held: ExitStack | None = None
+    _writer: Writer[T] | None = None
+
+    def hold(self) -> None:
+        self._held = self._held or ExitStack()
+
+    def release(self) -> None:
+        if self._held:
+            self._held.close()
+        self._held = self._writer = None
+
+    def append(self, records: Iterable[T]) -> None:
+        if self._held and not self._writer:
+            self._writer = self._held.enter_context(self.writing())
+        (self._writer or super()).append(records)
+
+
 class FileCheckpoint(Contents):
     """The steps of one turn or rewind, with the contents that they name."""
 
-    @cached_property
-    def journal(self) -> Journal[Step]:
-        return Journal(self.folder / "steps.jsonl", Step)
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, MAX_LOOSE)
+        self.journal = OpenJournal[Step](folder / _STEPS, Step)
 
     def record(self, step: Step, scanned: Contents | None) -> None:
         """`scanned` has the contents that a scan has copied, if there was one."""
@@ -380,7 +437,7 @@ class CheckpointStore:
                 copies.append(copy := self.checkpoint(fork_id, id))
                 with storing(copy.folder):
                     copy.folder.mkdir(parents=True)
-                    for name in set(theirs.names()) - {theirs.journal.path.name}:
+                    for name in set(theirs.files()) - {_STEPS}:
                         copy.share(theirs, name)
                     write_atomic(copy.journal.path, theirs.journal.path.read_bytes(), durable=False)
         if copies:
@@ -398,7 +455,7 @@ class CheckpointStore:
             sizes.folders = _newest(copied, {name: size for name, (size, _) in new.items()}, self.limit)
             for name in copied.keys() - sizes.folders.keys():
                 with storing(self._root / name):
-                    (self._root / name / "steps.jsonl").unlink(missing_ok=True)  # no half of one is ever used
+                    (self._root / name / _STEPS).unlink(missing_ok=True)  # no half of one is ever used
                 remove_tree(self._root / name)
             linked = {name: size for name, size in linked.items() if size and name in sizes.folders}
             sizes.linked = _newest(linked, {name: size for name, (_, size) in new.items() if size}, self.linked_limit)

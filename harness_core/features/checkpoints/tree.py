@@ -31,7 +31,7 @@ from harness_core.features.checkpoints.store import (
     read_entry,
 )
 from harness_core.features.checkpoints.watcher import Watcher
-from harness_core.storage.files import is_settled, remove_tree, storing, write_atomic
+from harness_core.storage.files import is_settled, remove_tree, write_atomic
 from harness_core.storage.names import file_name
 from harness_core.worker.confine.notices import enclosing
 
@@ -150,10 +150,7 @@ class WorkTree:
         kept = TreeState(top=self.top, copies=self._seen.copies)
         write_atomic(self._cache.folder / "copies", msgspec.msgpack.encode(kept), durable=False)
         remove_tree(self._cache.folder / "git")
-        wanted = {"copies", *(entry.content for _, entry in kept.copies.values())}
-        with storing(self._cache.folder):
-            for name in set(os.listdir(self._cache.folder)) - wanted:
-                os.unlink(self._cache.folder / name)
+        self._cache.retain({"copies", *(entry.content for _, entry in kept.copies.values())})
 
     def _list_all(self, check: Callable[[], None], stop_diffs: CancelToken) -> Iterator[bytes]:
         """List every folder that is not ignored, and give the files whose bytes git may not hold."""

@@ -41,6 +41,7 @@ sessions = st.lists(st.tuples(st.lists(steps, min_size=2, max_size=4), st.none()
 @pytest.mark.parametrize("way", ["by notices", "by a look after two files", "by listing"])
 def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, way):
     if way == "by a look after two files":
+        monkeypatch.setattr(store, "MAX_LOOSE", 1)
         monkeypatch.setattr(following, "FEW_FILES", 2)
         monkeypatch.setattr(recorder, "_SCAN_AFTER", 8)
     if way == "by listing":
@@ -74,6 +75,7 @@ def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, wa
 @pytest.mark.skipif(sys.platform != "linux", reason="Only there does the sandbox tell of each write")
 @pytest.mark.parametrize("are_large", [False, True], ids=["copied", "linked"])
 def test_no_commands_lose_a_file_whatever_is_ignored(project, monkeypatch, are_large):
+    monkeypatch.setattr(store, "MAX_LOOSE", 1)
     for module in (backups, listings, store, tree) if are_large else ():
         monkeypatch.setattr(module, "MAX_FILE", 4)
         monkeypatch.setattr(following, "_SMALL", 4)

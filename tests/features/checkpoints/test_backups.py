@@ -96,7 +96,9 @@ def test_a_database_goes_back_neither_under_a_program_nor_apart_from_its_log(pro
     assert project.rewind(project.turn("echo newest | tee -a local.db local.db-wal")).files == []
 
 
-def test_only_what_is_changed_is_kept_and_no_cache(project, home):
+@pytest.mark.parametrize("loose", [50, 0], ids=["loose", "packed"])
+def test_only_what_is_changed_is_kept_and_no_cache(project, home, monkeypatch, loose):
+    monkeypatch.setattr(store, "MAX_LOOSE", loose)
     project.commit(f"{IGNORED} && touch data/CACHEDIR.TAG")
     project.turn("cat .env > /dev/null; : <> local.db; rm -r data", "echo >> .gitignore; git status")
     assert "private" not in "".join(path.read_text("latin") for path in home.state.glob("checkpoints/*/*/*"))
@@ -112,10 +114,10 @@ def test_a_large_folder_leaves_room_for_other_files_and_does_not_go_back_by_half
 
 @pytest.fixture
 def large(project, monkeypatch):
-    """Files of over ten bytes are too large to copy, and an ignored folder has room for one copy."""
+    """Files of over ten bytes are too large to copy, and an ignored folder has room for two bytes."""
     for module in (store, tree, backups, listings):
         monkeypatch.setattr(module, "MAX_FILE", 10)
-    monkeypatch.setattr(backups, "MAX_FILES", 1)
+    monkeypatch.setattr(backups, "_SHARES", (256 << 20) // 2)
     monkeypatch.setattr("harness_core.features.checkpoints.following._SMALL", 10)
     project.commit(f"{IGNORED} && seq 100 > tracked")
     project.sh("seq 200 > untracked; for n in 1 2 3; do echo $n > data/$n; done")

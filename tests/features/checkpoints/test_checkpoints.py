@@ -291,6 +291,16 @@ def test_a_copy_that_a_full_disk_left_short_hides_no_whole_one(project, home):
     assert project.read("b") == project.read("twin") == "two\n"
 
 
+def test_a_pack_goes_with_a_fork_and_gives_what_is_whole_if_it_was_cut_short(project, home, monkeypatch):
+    monkeypatch.setattr(store, "MAX_LOOSE", 0)
+    project.commit(FILES)
+    run_id = project.turn("rm b src/a")
+    project.id = project.sessions.fork("s").id
+    [pack] = home.state.glob(f"checkpoints/{project.id}/*/pack1-*")
+    pack.write_bytes(pack.read_bytes()[:-1])
+    assert project.rewind(run_id).not_covered[0].endswith("kept: src/a.") and project.read("b") == "two\n"
+
+
 def test_a_command_that_writes_more_than_is_copied_still_goes_back(project, monkeypatch):
     monkeypatch.setattr(recorder, "MAX_COPIED", 1000)
     project.commit(FILES)
