@@ -309,26 +309,28 @@ def read_entries(
 
 def _read_neighbours(paths: list[bytes], name_of: Callable[[bytes], str]) -> dict[bytes, PathState | None]:
     """The paths are in one folder, which is opened once."""
-    try:
-        with parent_of(os.fsdecode(paths[0])) as (folder, _):
-            return {path: _read(folder, path.rpartition(b"/")[2], name_of) for path in paths}
-    except OSError as error:
-        return dict.fromkeys(paths, None if error.errno in _ABSENT else _UNREADABLE)
+    with ExitStack() as stack:
+        try:
+            folder, _ = stack.enter_context(parent_of(os.fsdecode(paths[0])))
+        except OSError as error:
+            return dict.fromkeys(paths, None if error.errno in _ABSENT else _UNREADABLE)
+        return {path: _read(folder, path.rpartition(b"/")[2], name_of) for path in paths}
 
 
 def _read(folder: int, name: bytes, name_of: Callable[[bytes], str]) -> PathState | None:
+    content = None
     try:
         mode = (status := os.lstat(name, dir_fd=folder)).st_mode
-        if stat.S_ISDIR(mode):
-            return PathState(mode)
         if stat.S_ISLNK(mode):
-            return PathState(mode, name_of(os.readlink(name, dir_fd=folder)))
-        if stat.S_ISREG(mode) and status.st_size <= MAX_FILE:
+            content = os.readlink(name, dir_fd=folder)
+        elif stat.S_ISREG(mode) and status.st_size <= MAX_FILE:
             with suppress(PermissionError), open(os.open(name, _PLAINLY, dir_fd=folder), "rb", 0) as file:
-                return PathState(mode, name_of(file.readall()))
-        return PathState.by_status(status)
+                content = file.readall()
     except OSError as error:
         return None if error.errno in _ABSENT else _UNREADABLE
+    if content is not None:
+        return PathState(mode, name_of(content))
+    return PathState(mode) if stat.S_ISDIR(mode) else PathState.by_status(status)
 
 
 def entries_below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
