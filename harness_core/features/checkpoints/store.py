@@ -265,7 +265,10 @@ class OpenJournal[T](Journal[T]):
     def append(self, records: Iterable[T]) -> None:
         if self._held and not self._writer:
             self._writer = self._held.enter_context(self.writing())
-        (self._writer or super()).append(records)
+        if self._writer:
+            self._writer.append(records)
+        else:
+            super().append(records)
 
 
 class FileCheckpoint(Contents):

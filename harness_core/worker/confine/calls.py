@@ -84,6 +84,13 @@ class SystemCall:
         """That of the file which the call would make."""
         return self.integer("mode") & 0o1777 & ~self._fact("status", b"Umask")
 
+    def appended_file(self) -> str | None:
+        """The path of the descriptor that the call is on, if that is open for appending."""
+        with suppress(OSError):
+            if self._fact(f"fdinfo/{self.integer('folder')}", b"flags") & os.O_APPEND:
+                return self.path_behind(self.way_to(""))
+        return None
+
     def way_to(self, name: str, folder: str = "folder") -> str:
         """A path that leads the supervisor where `name` leads the caller, from the argument `folder` if it has one."""
         if not name.startswith("/"):

@@ -53,6 +53,7 @@ class FileCalls:
         kinds: dict[str, Callable[[SystemCall], None]] = {
             "open openat creat": self._open,
             "truncate": self._truncate,
+            "ftruncate": self._truncate_open_file,
             "mkdir mkdirat": self._make_folder,
             "mknod mknodat": self._make_node,
             "symlink symlinkat": self._make_symlink,
@@ -143,6 +144,12 @@ class FileCalls:
         opened = call.hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
         call.finish()
+
+    def _truncate_open_file(self, call: SystemCall) -> None:
+        """Its opening was checked. But if that was for appending, the host was told that it would stay intact."""
+        if (path := call.appended_file()) and not self._bounds.is_own(path):
+            self._notices.give(path)
+        raise LeftToKernel
 
     def _make_folder(self, call: SystemCall) -> None:
         entry = call.new_entry()

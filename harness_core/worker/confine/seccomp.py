@@ -19,6 +19,7 @@ OPENING = {"open": "path flags mode", "openat": "folder path flags mode"}
 CHANGING = {
     "creat": "path mode",
     "truncate": "path size",
+    "ftruncate": "folder size",
     "mkdir": "path mode",
     "mkdirat": "folder path mode",
     "mknod": "path mode",

@@ -266,7 +266,8 @@ def test_in_auto_ordinary_work_on_large_files_is_not_refused(project, large, hom
 def test_a_file_that_grew_with_no_copy_is_not_then_taken_for_kept(project, large, home):
     home.settings("checkpoint_megabytes = 1")
     project.sh("head -c 900000 /dev/zero > log.db")
-    project.turn("echo more >> log.db; sh -c 'sed -i d log.db'", mode="auto", allow=[])
+    emptying = f"""{PYTHON} 'open("log.db", "a").truncate(0)'"""
+    project.turn(f"echo more >> log.db; sed -i d log.db; {emptying}", mode="auto", allow=[])
     assert project.read("log.db").endswith("\0more\n")
 
 
