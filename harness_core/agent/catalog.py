@@ -182,14 +182,16 @@ class SessionCatalog:
         return [
             one
             for one in self.all(user_id)
-            if folder in (None, one.cwd) and agent_id in (None, one.caller.agent_id) and not self._is_only_mistyped(one)
+            if folder in (None, one.cwd) and agent_id in (None, one.caller.agent_id) and not self._is_empty(one)
         ]
 
-    def _is_only_mistyped(self, session: SessionFile) -> bool:
+    def _is_empty(self, session: SessionFile) -> bool:
+        """Whether it has never been used, or only for commands that were mistyped."""
         if not session.title:  # any other prompt gives it one, so this is rare
             with skipping_damage():
                 runs = [stored_run(self._roots, id) for id in self.runs(session.id)]
-                return bool(runs) and not session.parent_id and all(run and run.mistyped for run in runs)
+                is_mistyped = bool(runs) and not session.parent_id and all(run and run.mistyped for run in runs)
+                return is_mistyped or not session.updated_at
         return False
 
     def runs(self, session_id: str) -> list[str]:

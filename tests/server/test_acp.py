@@ -152,6 +152,18 @@ async def test_the_sdks_client_completes_a_turn_with_plugins_and_permission_requ
 
 
 @in_loop
+async def test_a_session_that_never_had_a_prompt_is_loaded_and_not_listed(home):
+    where = {"cwd": str(home.work), "mcp_servers": []}
+    async with editing() as editor:
+        id = (await editor.agent.new_session(**where)).session_id
+    assert home.harness.sessions.list() == []
+    async with editing() as later:
+        await later.agent.load_session(session_id=id, **where)
+        assert await later.say(id, "Hello?") == "end_turn"
+    assert [(one.id, one.title) for one in home.harness.sessions.list()] == [(id, "Hello?")]
+
+
+@in_loop
 async def test_a_request_for_permission_shows_what_a_write_would_replace(home):
     (home.work / "a").write_text("first\n@@ second")
     home.server.script.play(call("write", path="a", content="oops\n"), "Done.")

@@ -5,7 +5,7 @@ from functools import partial, update_wrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate
 
-from harness_core.agent.catalog import SessionCatalog, SessionView
+from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView
 from harness_core.agent.deferral_store import Options
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.output import OutputType
@@ -380,6 +380,10 @@ class SessionsMethods:
         if not callable(provider):
             raise UsageError("The provider must be a function of the session.", _PROVIDE)
         self._application_tools.add(provider)
+
+    def reserve(self, session_id: str, cwd: str, caller: Caller) -> None:
+        """Store a new session that has had no turn, so that another process can find it. No listing shows it yet."""
+        self._catalog.save(SessionFile(session_id, cwd=cwd, caller=caller))
 
     def find(self, session_id: str) -> SessionView | None:
         """A session without its messages, or None if there is none."""

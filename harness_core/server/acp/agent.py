@@ -149,8 +149,9 @@ class EditorAgent:
         }
 
     def _new(self, given: _Opening, cancel: CancelToken) -> Json:
-        session_id = new_id()
-        return {"sessionId": session_id, **self._open(session_id, given)}
+        opened = self._open(session_id := new_id(), given)
+        self._harness.sessions.reserve(session_id, self._sessions[session_id].cwd, self._caller)
+        return {"sessionId": session_id, **opened}
 
     def _resume(self, given: _Reopening, cancel: CancelToken) -> Json:
         self._check_stored(given.session_id)
