@@ -221,6 +221,17 @@ def test_workspace(home, probe):
     assert attempt("open('new', 'w').write('x')") == "ok 1"
 
 
+def test_the_target_of_a_subfolders_linked_settings_cannot_be_written(home, probe):
+    (home.work / "pkg").mkdir()
+    (home.work / "servers").write_text("{}")
+    (home.work / "pkg/.mcp.json").symlink_to("../servers")
+    attempt = probe()
+    home.harness.plugins.grant("p", Permissions(workspace="write"))
+    assert attempt("open('new', 'w').write('x')") == "ok 1"
+    assert "PermissionError" in attempt("open('servers', 'w')")
+    assert (home.work / "servers").read_text() == "{}"
+
+
 def test_git_works_in_a_worktree_whose_git_folder_is_elsewhere(home, probe):
     (main := home.folder / "main").mkdir()
     git(main, "init")

@@ -8,7 +8,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from harness_core.host.call_context import CallContext
-from harness_core.host.workers.confinement import closed_by_rules, granted_paths
+from harness_core.host.workers.confinement import closed_by_rules, granted_paths, protected_in
 from harness_core.network import HostPattern
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.refusals import Refusals
@@ -63,7 +63,7 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContex
         write=write,
         files=tuple(filterfalse(os.path.isdir, write)),
         hidden=(*places.private(roots), *tools.hidden, *protected.keys((*read, *write)), *hidden, "/dev"),
-        frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
+        frozen=(*protected_in(write, context), *frozen, "/proc", "/sys"),
         network="all",
         exec=True,
         best_effort=True,

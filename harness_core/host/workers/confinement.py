@@ -22,7 +22,7 @@ from harness_core.sandbox import places, protected
 from harness_core.sandbox.closed import Closed, ClosedPaths
 from harness_core.sandbox.credentials import shareable_environment
 from harness_core.sandbox.interpreter import Program, kept_command
-from harness_core.sandbox.repositories import git_folders
+from harness_core.sandbox.repositories import git_folders, survey
 from harness_core.sandbox.toolchains import CERTIFICATE_VARIABLES
 from harness_core.storage.files import storing
 from harness_core.storage.roots import inside
@@ -123,7 +123,7 @@ class Confiner:
             write=write,
             files=tuple(filterfalse(os.path.isdir, write)),
             hidden=(*places.private(roots), *keys, *hidden, "/dev"),  # the disk is there
-            frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
+            frozen=(*protected_in(write, context), *frozen, "/proc", "/sys"),
             network="all" if allowed.network else "none",
             exec=allowed.exec,
             limited=True,
@@ -177,6 +177,14 @@ def granted_paths(allowed: Permissions, cwd: Path | None) -> tuple[tuple[str, ..
         return places.real(path for path in paths if not any(path != top and inside(path, top) for top in write))
 
     return resolved([*_named(allowed.read, cwd), *workspace]), resolved(write)
+
+
+def protected_in(write: tuple[str, ...], context: CallContext) -> tuple[str, ...]:
+    """What a process that may write in these folders must leave alone. They are searched once in each turn."""
+    turn, known = context.root.run_id, context.resources.keep("linked settings", dict[object, tuple[object, list[str]]])
+    if write not in known or turn is None or known[write][0] != turn:
+        known[write] = turn, survey(write).linked_settings
+    return protected.frozen(write, known[write][1])
 
 
 def closed_by_rules(allowed: Permissions, context: CallContext) -> Closed:
