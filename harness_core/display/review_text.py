@@ -78,6 +78,8 @@ def _summary(review: Review) -> Iterator[str]:
         yield from _list("NOT CONFINED on this system", review.unconfined)
     if review.changes:
         yield from _field("Changed", _tally(review.changes))
+    elif review.new_powers:
+        yield from _list("Its files are as you trusted them, but this release also gives it", review.new_powers)
     elif review.trust == "changed":
         yield "It has changed since it was trusted. The earlier copy is gone, so there is no diff."
     yield f"Hash: {review.hash}"

@@ -135,7 +135,8 @@ class Eligibility:
         if self._only_chosen and plugin.third_party and plugin.key not in self._chosen:
             return BlockedReason("not in the lock file", "harness plugins lock")
         if state == "changed":
-            return BlockedReason("changed since it was trusted", f"harness plugins trust {id}")
+            reason = "not trusted with all that it now gets" if self.trust.new_powers(plugin) else None
+            return BlockedReason(reason or "changed since it was trusted", f"harness plugins trust {id}")
         if state == "untrusted" or (state == "no-code" and plugin.third_party and self._shared_guards.get(plugin.key)):
             return BlockedReason("not trusted", f"harness plugins trust {id}")
         if not self.is_wanted(plugin):

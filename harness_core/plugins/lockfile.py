@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from harness_core.errors import NotFound, Stopped, StorageError
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.powers import powers_beyond
 from harness_core.plugins.records import Digest, NpmPins, Pin, SourceRef, record_or_blank
 from harness_core.plugins.settings import pinnable
 from harness_core.plugins.sources import Progress
@@ -20,7 +21,7 @@ from hookspecs.frozen import Frozen
 
 ANY_PLATFORM = "any"
 _WITH_SETTINGS = 2
-"""The format version of a file that pins settings or npm packages. Any other stays readable by every release."""
+"""The format version of a file that pins settings, npm packages or powers. Any other stays readable by every release."""
 
 _HEAD = "# Written by `harness plugins lock`. To install these plugins, run: harness plugins sync\n"
 
@@ -39,6 +40,8 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     settings: dict[str, Any] | None = None
     """All but its secrets. One that is not named has its default. None, as in format version 1, pins nothing."""
     npm: NpmPins = {}
+    powers: tuple[str, ...] | None = None
+    """What it was given when it was locked. None stands for what format version 1 could give."""
 
     @property
     def hash(self) -> str | None:
@@ -47,7 +50,7 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def identity(self) -> str:
         """Stands for what is to be installed, on whatever platform."""
-        return blake3(msgspec.json.encode(self.replace(hashes={}, settings=None))).hexdigest()
+        return blake3(msgspec.json.encode(self.replace(hashes={}, settings=None, powers=None))).hexdigest()
 
     def is_met_by(self, plugin: Plugin) -> bool:
         """On a platform with no hash of its own, the files must be as `sync` left them after checking each digest."""
@@ -92,7 +95,7 @@ def write(path: Path, plugins: dict[str, Locked]) -> None:
             return tomlkit.item(list(value)).multiline(len(value) > 1)
         return list(map(laid_out, value))
 
-    is_plain = all(each.settings is None and not each.npm for each in plugins.values())
+    is_plain = all(each.settings is None and each.powers is None and not each.npm for each in plugins.values())
     version = FORMAT_VERSION if is_plain else _WITH_SETTINGS
     content = laid_out(msgspec.to_builtins(_Lock(version, dict(sorted(plugins.items())))))
     assert isinstance(content, dict)
@@ -115,6 +118,10 @@ def locked_plugins(path: Path, found: dict[str, Plugin], progress: Progress) -> 
         if id not in found or not entry.is_met_by(found[id]):
             fault = "is not as it was locked" if id in found else "is not installed"
             raise Stopped(f"The turn did not start: {id} {fault}.", f"Run: harness plugins sync {quote(str(path))}")
+        if more := powers_beyond(entry.powers, found[id].description):
+            fault = f"{id} would get more than when it was locked: {', '.join(more)[:500]}"
+            fix = f"Review it, then run: harness plugins lock {quote(str(path))}"
+            raise Stopped(f"The turn did not start: {fault}.", fix)
         if entry.settings is None and pinnable(found[id]):
             progress(f"The lock file does not pin the settings of {id}. To pin them, run: harness plugins lock")
     return {id: found[id].replace(pinned=entry.pins(found[id]) | found[id].pinned) for id, entry in entries.items()}

@@ -7,7 +7,8 @@ from harness_core.errors import Conflict, StorageError
 from harness_core.plugins import lockfile
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.lockfile import ANY_PLATFORM, Locked
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Description, Plugin
+from harness_core.plugins.powers import powers_beyond, powers_of
 from harness_core.plugins.records import InstallRecord, SourceRef, record_of, versions_in
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.sources import Job, wheels
@@ -29,7 +30,7 @@ def lock(catalog: Catalog, job: Job, file: Path, trust: Trust, settings: PluginS
             job.progress(f"{plugin.id} is left out: it is not trusted")
         else:
             entry = _entry(catalog, job, plugin, earlier.get(plugin.id), file.parent)
-            entries[plugin.id] = entry.replace(settings=settings.to_pin(plugin))
+            entries[plugin.id] = entry.replace(settings=settings.to_pin(plugin), powers=_powers(plugin.description))
     lockfile.write(file, entries)
     return entries
 
@@ -50,7 +51,7 @@ def _entry(catalog: Catalog, job: Job, plugin: Plugin, earlier: Locked | None, b
         npm=record.npm,
     )
     still_holds = earlier and earlier.is_met_by(plugin)
-    if earlier and still_holds and earlier.replace(hashes={}, dependencies=(), settings=None) == entry:
+    if earlier and still_holds and earlier.replace(hashes={}, dependencies=(), settings=None, powers=None) == entry:
         entry = earlier
     elif record.requirements:  # the versions that are installed here, and those that other platforms need besides
         job.progress(f"Resolving the dependencies of {plugin.id} for all platforms")
@@ -59,6 +60,11 @@ def _entry(catalog: Catalog, job: Job, plugin: Plugin, earlier: Locked | None, b
         entry = entry.replace(dependencies=tuple(pins))
     platform = lockfile.platform_tag() if _varies(record) else ANY_PLATFORM
     return entry.replace(hashes=entry.hashes | {platform: plugin.hash})
+
+
+def _powers(about: Description) -> tuple[str, ...] | None:
+    """A Python plugin's are in its own files, so the lock file need not repeat them."""
+    return powers_of(about) if about.has_commands or powers_beyond(None, about) else None
 
 
 def _varies(record: InstallRecord) -> bool:

@@ -12,6 +12,7 @@ from harness_core.errors import HarnessError, Refused, StorageError
 from harness_core.plugins import lockfile
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.plugin import Plugin, plugin_id
+from harness_core.plugins.powers import powers_beyond
 from harness_core.plugins.records import record_of
 from harness_core.plugins.sources.patterns import place_of, source_matches, source_pattern
 from harness_core.storage.document import FORMAT_VERSION, check_version
@@ -67,7 +68,9 @@ class PolicyFile(_Written, frozen=True, kw_only=True):
         is_locked = entry is not None and plugin.origin != "run" and entry.is_met_by(plugin)
         refusal, pins = self.ban(plugin), {}
         fix = f"harness plugins {'update' if plugin.origin == 'installed' else 'show'} {id}"
-        if is_locked:
+        if entry and is_locked and powers_beyond(entry.powers, plugin.description):
+            refusal = refusal or f"given more by this release than the lock file of the policy {path} records"
+        elif is_locked:
             managed = managed.replace(trusted_by=path)
         if id in self.required:
             if plugin.origin not in _MAY_BE_REQUIRED:

@@ -203,7 +203,7 @@ class PluginRegistry:
         self._fetch_loader(sealed, cwd, None)
         self._forget_runs(plugin.key)
         guard = sealed.description.guard or looks_like_guard(sealed.path, sealed.files, self.grants.rewrites(sealed))
-        self.trust_file.trust(plugin, guard=guard, scripts={} if hash == sealed.hash else named)
+        self.trust_file.trust(sealed, guard=guard, scripts={} if hash == sealed.hash else named)
         load(plugin)
         if plugin.origin != "loose":  # which is on this device alone
             self.guards.note(plugin.key, self.trust_file.read().guards.get(plugin.key, guard))

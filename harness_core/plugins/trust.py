@@ -17,6 +17,8 @@ TrustState = Literal["builtin", "no-code", "untrusted", "trusted", "changed"]
 class Trusted(Frozen, frozen=True):
     hash: str
     at: str
+    powers: tuple[str, ...] | None = None
+    """What those bytes were given when the person saw them. None in format version 1."""
 
 
 class Trust(Versioned, forbid_unknown_fields=True):
@@ -42,7 +44,8 @@ class Trust(Versioned, forbid_unknown_fields=True):
             return "no-code" if plugin.origin == "library" else "builtin"
         if plugin.managed.refusal:
             return "untrusted"
-        if ((record := self.trusted.get(plugin.key)) and record.hash == plugin.hash) or plugin.managed.trusted_by:
+        record = self.trusted.get(plugin.key)
+        if plugin.managed.trusted_by or (record and record.hash == plugin.hash and not self.new_powers(plugin)):
             return "trusted"
         if plugin.vouched and not plugin.error and not self._is_withdrawn(plugin):
             return "trusted"
@@ -51,6 +54,13 @@ class Trust(Versioned, forbid_unknown_fields=True):
             return "no-code"
         return "changed" if record else "untrusted"
 
+    def new_powers(self, plugin: Plugin) -> list[str]:
+        """What the very bytes that were trusted would be given now, and were not given then."""
+        from harness_core.plugins.powers import powers_beyond
+
+        record = self.trusted.get(plugin.key)
+        return powers_beyond(record.powers, plugin.description) if record and record.hash == plugin.hash else []
+
     def _is_withdrawn(self, plugin: Plugin) -> bool:
         if plugin.origin == "loose" and plugin.key in self.withheld:
             return True
@@ -58,16 +68,18 @@ class Trust(Versioned, forbid_unknown_fields=True):
 
 
 class TrustFile(Document[Trust]):
-    """`plugin-trust.json`: the hash that a person has trusted of each plugin, on this device."""
+    """`plugin-trust.json`: the hash and the powers that a person has trusted of each plugin, on this device."""
 
     def __init__(self, state_dir: Path) -> None:
         super().__init__(state_dir / "plugin-trust.json", Trust)
 
     def trust(self, plugin: Plugin, *, guard: bool, scripts: dict[str, str]) -> None:
         """Trust these bytes and no earlier ones. A guard stays one until its new code has loaded."""
+        from harness_core.plugins.powers import powers_of
+
         assert plugin.hash
         with self.edit() as trust:
-            trust.trusted[plugin.key] = Trusted(plugin.hash, now())
+            trust.trusted[plugin.key] = Trusted(plugin.hash, now(), powers_of(plugin.description))
             trust.withheld.pop(plugin.key, None)
             if scripts:
                 trust.scripts.setdefault(plugin.key, {}).update(scripts)

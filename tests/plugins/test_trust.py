@@ -4,8 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from bundles import hook, hooked
 
 from harness_core.errors import Conflict, PluginError, Stopped, StorageError
+from harness_core.plugins import lockfile
+from harness_core.plugins.trust import TrustFile
 from harness_core.testing.script import call
 from support import wait_until_settled
 
@@ -136,3 +139,43 @@ def test_untrusting_stops_a_plugin_in_the_middle_of_a_turn(home):
     home.run(call("t"), call("t"), "Done.", allow=["t"], on_event=untrust)
     assert home.results()[0] == "ran"
     assert "no longer trusted" in home.results()[1]
+
+
+def record_powers(home, powers):
+    """Make the trust and the lock file of the plugin `kit` say that it was given these."""
+    home.harness.plugins.lock()
+    entry = lockfile.read(path := home.work / "harness.lock")["kit"]
+    lockfile.write(path, {"kit": entry.replace(powers=powers)})
+    with TrustFile(home.state).edit() as trust:
+        trust.trusted["kit"] = trust.trusted["kit"].replace(powers=powers)
+
+
+@pytest.mark.parametrize(
+    ("hooks", "recorded", "more"),
+    [
+        ({"Stop": hook("grep -q transcript_path")}, None, "transcript"),
+        ({"PostToolBatch": hook("true")}, None, "a command hook on PostToolBatch"),
+        ({"Stop": hook("true")}, ("a command hook on Stop", "is_plugin"), "the permission exec=True"),
+    ],
+)
+def test_the_same_bytes_need_trust_again_when_they_would_be_given_more(home, hooks, recorded, more):
+    hooked(home, PreToolUse=hook("true"), **hooks)
+    record_powers(home, recorded)
+    with pytest.raises(Stopped, match="not trusted with all that it now gets"):
+        home.run()
+    with pytest.raises(Stopped, match=f"more than when it was locked: .*{more}"):
+        home.run(locked="harness.lock")
+    review = home.harness.plugins.review("kit")
+    assert review.trust == "changed" and more in review.new_powers
+    home.harness.plugins.trust("kit", review.hash)
+    home.harness.plugins.lock()
+    assert home.run().status == home.run(locked="harness.lock").status == "done"
+
+
+def test_a_plugin_of_format_version_1_that_is_given_no_more_stays_trusted(home):
+    hooked(home, Stop=hook('cat "$TMPDIR"/*/*.jsonl > "$CLAUDE_PLUGIN_DATA/seen"'))
+    record_powers(home, None)
+    assert home.harness.plugins.show("kit").trust == "trusted"
+    home.run(call("ls"), "An answer.", locked="harness.lock")
+    seen = (home.state / "plugin-data/kit/seen").read_text()
+    assert "An answer." in seen and "tool_result" not in seen

@@ -70,3 +70,5 @@ class Review(Frozen, frozen=True, kw_only=True):
     """What this system cannot keep a plugin from doing."""
     changes: Changes | None
     """Null if no earlier copy was trusted, or it is no longer there."""
+    new_powers: tuple[str, ...] = ()
+    """If these very bytes were trusted, what this release gives them besides."""

@@ -46,6 +46,7 @@ def review(plugin: Plugin, cwd: Path, copies: SealedCopies, trust: Trust, grants
         problems=about.problems,
         unconfined=tuple(plugin_gaps()),
         changes=_changes(earlier, sealed) if earlier else None,
+        new_powers=tuple(trust.new_powers(sealed)),
     )
 
 

@@ -1,0 +1,50 @@
+"""What the harness gives a plugin, as a list that a person's trust and a lock file record beside its hash.
+
+A hash pins a plugin's bytes, but for other tools' formats it is the harness that decides what those bytes run and
+see. A later release may decide on more, and then the same bytes need trust again.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from harness_core.plugins.plugin import Description
+
+_OF_VERSION_1 = r"""(?x)
+    code\ of\ its\ own | is_plugin | the\ MCP\ server\ .*
+    | the\ permission\ (?:network|workspace|read|write|env|exec|connections|model)=.*
+    | a\ command\ hook\ on\ (?:(?:Pre|Post)ToolUse|UserPromptSubmit|Session(?:Start|End)|Stop|PreCompact)(?:\ for\ .*)?
+"""
+"""All that a plugin could be given in format version 1, which recorded only the hash."""
+
+
+def powers_of(about: Description) -> tuple[str, ...]:
+    """Each permission, replaced tool and server, and all that the adapter for its format is told to do."""
+    powers = [f"the permission {name}={value}" for name, value in about.permissions.each()]
+    powers += (f"the place of the built-in tool {name}" for name in about.replaces)
+    powers += (f"the MCP server {item.name}" for item in about.contributions if item.server)
+    if about.entries:
+        powers += _of_adapter(about.entry_arguments) if about.entry_arguments else ["code of its own"]
+    return tuple(sorted(set(powers)))
+
+
+def powers_beyond(recorded: Collection[str] | None, about: Description) -> list[str]:
+    """What a plugin would be given now and was not given then. None stands for a record of format version 1."""
+    if recorded is None:
+        return [power for power in powers_of(about) if not re.fullmatch(_OF_VERSION_1, power, re.DOTALL)]
+    return [power for power in powers_of(about) if power not in recorded]
+
+
+def _of_adapter(arguments: dict[str, Any]) -> Iterator[str]:
+    for name, value in arguments.items():
+        if name == "handlers":
+            yield from map(_of_handler, value)
+        elif isinstance(value, list | dict):
+            yield from (f"{name} {item}" for item in value)
+        elif value:
+            yield name
+
+
+def _of_handler(handler: dict[str, Any]) -> str:
+    kind = handler.get("type", "command") + (f" ({handler['scope']})" if "scope" in handler else "")
+    return f"a {kind} hook on {handler['event']}" + (f" for {handler['matcher']}" if "matcher" in handler else "")
