@@ -21,7 +21,7 @@ from hookspecs.frozen import Frozen
 
 ANY_PLATFORM = "any"
 _WITH_SETTINGS = 2
-"""The format version of a file that pins settings, npm packages or powers. Any other stays readable by every release."""
+"""The format version of a file that pins settings, npm packages or powers. Any other is at version 1."""
 
 _HEAD = "# Written by `harness plugins lock`. To install these plugins, run: harness plugins sync\n"
 
