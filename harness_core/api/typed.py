@@ -48,7 +48,7 @@ def _awaited[**P, R](
     function: Callable[Concatenate[Any, P], R],
 ) -> Callable[[object], Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]]:
     """A decorator that gives a method the signature of `function`, as a coroutine function."""
-    raise NotImplementedError
+    return lambda _: function  # type: ignore[return-value]
 
 
 class AllSessionsMethods(SessionsMethods, CheckpointsMethods, ExportMethods, ForksMethods): ...
