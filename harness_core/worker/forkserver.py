@@ -13,14 +13,13 @@ import sys
 import time
 from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 from typing import NoReturn
 
 from harness_core.worker import debugging
 from harness_core.worker.confine import entering
 from harness_core.worker.confine.supervisor import RETRY, TICK, Supervisor
 from harness_core.worker.contract import RESERVED, hook_types
-from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, PR_SET_PDEATHSIG, kill_strays, prctl
+from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, PR_SET_PDEATHSIG, all_tasks, kill_strays, prctl
 from harness_core.worker.serve import Worker
 from harness_core.worker.tools import schema_compiler
 from harness_core.worker.wire import ORDER_SIZE, OVER_LIMIT
@@ -57,7 +56,7 @@ class ForkServer:
         self._retrying: set[Supervisor] = set()
         self._over_limit: set[int] = set()
         self._next_count = 0.0
-        self._newest = b""
+        self._tasks: tuple[int, int] | None = None
 
     def run(self) -> None:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -120,13 +119,13 @@ class ForkServer:
     def _enforce_limits(self) -> None:
         """Stop the workers that have too many processes. There is nothing to count if none was started anywhere."""
         with suppress(OSError):  # with no descriptor to spare, the count waits for the next tick
-            if (newest := Path("/proc/loadavg").read_bytes().split()[-1]) != self._newest:
+            if (tasks := all_tasks()) is None or tasks != self._tasks:
                 for pid in [pid for pid, supervisor in self._workers.items() if supervisor.is_over_limit()]:
                     self._over_limit.add(pid)
                     _kill_group(pid)
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
                     kill_strays(self._workers)
-                self._newest = newest
+                self._tasks = tasks
 
     def _fork(self, output: int, *channels: int) -> int:
         ours, theirs = socket.socketpair()

@@ -32,6 +32,14 @@ def family(pid: int) -> Iterator[tuple[int, int]]:
         pending += children
 
 
+def all_tasks() -> tuple[int, int] | None:
+    """The number of threads on the machine, and the id of the newest. systemd's `ProcSubset=pid` hides them."""
+    with suppress(FileNotFoundError, PermissionError), open("/proc/loadavg", "rb") as file:
+        *_, counts, newest = file.read().split()
+        return int(counts.partition(b"/")[2]), int(newest)
+    return None
+
+
 def kill_strays(spared: Collection[int] = ()) -> None:
     """End this process's children and theirs. As a subreaper it adopts every orphan, even one that left its group."""
     while strays := set(_look_at(os.getpid())[1]).difference(spared):

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from packages import tool
 
 from harness_core.errors import Refused
 from harness_core.host.call_context import CallContext, SessionResources
@@ -18,7 +19,7 @@ from harness_core.ports.secrets import SecretStore
 from harness_core.sandbox import gaps, repositories
 from harness_core.testing.script import call
 from harness_core.worker.confine import landlock
-from support import eventually, is_alive
+from support import HARNESS, eventually, is_alive
 
 pytestmark = pytest.mark.skipif(
     bool(gaps.plugin_gaps()) and not os.environ.get("CI"), reason="this system cannot confine plugins fully"
@@ -310,6 +311,18 @@ def test_memory_and_processes_are_limited(probe):
     many = "[os.fork() or libc.sleep(60) or os._exit(0) for _ in range(270)]; time.sleep(60)"
     assert "more than 256 processes" in attempt(many)
     assert attempt("1") == "ok 1"
+
+
+def test_processes_are_limited_where_systemd_hides_most_of_proc(home):
+    mount = 'mount -t proc -o subset=pid proc /proc && exec "$@"'
+    hidden = ["unshare", "--map-root-user", "--pid", "--fork", "--mount", "sh", "-c", mount, "sh"]
+    if subprocess.run([*hidden, "true"], capture_output=True).returncode:
+        pytest.skip("needs namespaces")
+    many = "[os.fork() or time.sleep(60) or os._exit(0) for _ in range(270)] and time.sleep(60)"
+    plugin = home.project("p", tool("many", many, "import os, time"))
+    home.server.script.play(call("many"), str)
+    words = ["run", "go", "--plugin", plugin, "--allow", "many"]
+    assert "more than 256 processes" in subprocess.check_output([*hidden, *HARNESS, *words], input="", text=True)
 
 
 def test_the_working_folder_is_never_imported_from(home, probe):

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from harness_core.worker.confine import landlock, seatbelt, seccomp
 from harness_core.worker.confine.bounds import MAX_MEMORY, MAX_THREADS, Bounds
-from harness_core.worker.processes import PR_SET_NO_NEW_PRIVS, libc, prctl
+from harness_core.worker.processes import PR_SET_NO_NEW_PRIVS, all_tasks, libc, prctl
 
 _CAPABILITY_VERSION = 0x20080522
 _CHOWN, _DAC_OVERRIDE, _FOWNER, _NET_BIND_SERVICE = 1, 1 << 1, 1 << 3, 1 << 10
@@ -60,10 +60,11 @@ def _drop_privileges(bounds: Bounds) -> None:
 
 
 def _limit_resources() -> None:
+    limits = {resource.RLIMIT_DATA: MAX_MEMORY, resource.RLIMIT_CORE: 0}
     # The kernel counts all of a user's tasks, and none of root's, so this only slows a burst until the parent looks.
-    with open("/proc/loadavg", "rb") as load:
-        tasks = int(load.read().split()[3].partition(b"/")[2]) + 2 * MAX_THREADS
-    for kind, limit in ((resource.RLIMIT_DATA, MAX_MEMORY), (resource.RLIMIT_NPROC, tasks), (resource.RLIMIT_CORE, 0)):
+    if tasks := all_tasks():
+        limits[resource.RLIMIT_NPROC] = tasks[0] + 2 * MAX_THREADS
+    for kind, limit in limits.items():
         with suppress(ValueError):  # it is lower already
             resource.setrlimit(kind, (limit, limit))
     with suppress(OSError), open("/proc/self/oom_score_adj", "wb") as score:
