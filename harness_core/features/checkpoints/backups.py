@@ -10,28 +10,24 @@ from collections import Counter
 from functools import cache
 
 from harness_core.features.checkpoints.following import Write
-from harness_core.features.checkpoints.restoring import NetChanges
-from harness_core.features.checkpoints.store import (
+from harness_core.features.checkpoints.net_changes import NetChanges
+from harness_core.features.checkpoints.reading import (
     MAX_FILE,
-    UNKNOWN,
-    CheckpointStore,
-    FileCheckpoint,
-    PathChange,
-    PathState,
-    Step,
     entries_below,
     has_writer,
+    hash_of,
     read_entries,
     read_entry,
-    shown,
 )
+from harness_core.features.checkpoints.steps import UNKNOWN, PathChange, PathState, Step, shown
+from harness_core.features.checkpoints.store import CheckpointStore, FileCheckpoint
 from harness_core.sandbox.notices import Irreversible
 from harness_core.worker.confine.notices import enclosing
 
 MAX_PATHS = 100_000
 """How many files of one ignored folder a turn records."""
-_SHARES = 4
-"""A turn has room for so many full folders, so that `node_modules` cannot take the place of `.env`."""
+_COPIED_SHARE, _INTACT_SHARE = 16, 4
+"""The parts of the store's limit that a turn fills with hashed backups, and with copies of files that stay intact."""
 _REMADE = b"/__pycache__", b"/.git", b"/node_modules"
 _REMADE_IF_HOLDING = b"/CACHEDIR.TAG", b"/pyvenv.cfg"
 _TOO_LARGE = "Some files in {} have no copy, since the turn's changes there were too large."
@@ -47,7 +43,7 @@ class UnreadFiles:
     def __init__(self, store: CheckpointStore, checkpoint: FileCheckpoint) -> None:
         self._store = store
         self._checkpoint = checkpoint
-        self.copy_room = store.limit // 4
+        self._intact_room = store.limit // _INTACT_SHARE
         self._room = 0
         self.size = 0
         """Of all that it has kept."""
@@ -97,22 +93,18 @@ class UnreadFiles:
     def _link_or_copy(self, write: Write, name: str, size: int) -> bool:
         path, checkpoint = write.path, self._checkpoint
         may_link = write.fate == "discarded" and os.access(os.path.dirname(path), os.W_OK) and not has_writer(path)
-        may_copy = write.fate != "intact" or checkpoint.added + size <= self.copy_room
+        may_copy = write.fate != "intact" or checkpoint.added + size <= self._intact_room
         return (may_link and checkpoint.link(path, name)) or (may_copy and checkpoint.copy(path, name))
 
 
 class Backups:
-    """The copies that one turn makes.
+    """The copies that one turn makes. A path's `place` is the outermost ignored path that holds it."""
 
-    A path's `place` is the outermost ignored path that holds it. All that has one place shares one limit.
-    """
-
-    def __init__(self, checkpoint: FileCheckpoint, unread: UnreadFiles, cwd: str) -> None:
+    def __init__(self, store: CheckpointStore, checkpoint: FileCheckpoint, unread: UnreadFiles, cwd: str) -> None:
         self._checkpoint = checkpoint
         self._unread = unread
         self._cwd = cwd
-        self._used = Counter[bytes]()
-        self._total = 0
+        self._room = store.limit // _COPIED_SHARE
         self._paths = Counter[bytes]()
         """How many each place has had recorded."""
         self._incomplete: set[bytes] = set()
@@ -177,14 +169,15 @@ class Backups:
         """Write down what is at a path, with a copy if there is room. False if its place has too many."""
         path, place, status = write.path, write.place, write.status
         if path in self._is_copied:  # a rewind needs what it first held, and this only to join the changes
-            before = read_entry(path, self._checkpoint if self._is_copied[path] else None)
+            before = read_entry(path, self._checkpoint.add if self._is_copied[path] else hash_of)
         elif self._paths[place] >= MAX_PATHS:
             self._give_up(write)
             return False
-        elif status and write.is_file and not self._take_room(place, status.st_size):
+        elif status and write.is_file and status.st_size > min(MAX_FILE, self._room):
             before = PathState.by_status(status)
         else:
-            before = read_entry(path, self._checkpoint)
+            before = read_entry(path, self._checkpoint.add)
+            self._room -= status.st_size if status and write.is_file else 0
         dated = None if write.is_plain else status.st_mtime_ns if status else 0
         self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
         self._unsettled[path] = place
@@ -198,14 +191,6 @@ class Backups:
         if write.place not in self._incomplete:
             self._checkpoint.journal.append([Step(1, gap=_TOO_LARGE.format(shown(write.place, self._cwd)))])
             self._incomplete.add(write.place)
-
-    def _take_room(self, place: bytes, size: int) -> bool:
-        room = self._unread.copy_room
-        if size > MAX_FILE or self._total + size > room or self._used[place] + size > room // _SHARES:
-            return False
-        self._used[place] += size
-        self._total += size
-        return True
 
     def _remade(self, path: bytes, place: bytes, is_folder: bool) -> bytes | None:
         """The cache, install or git folder that holds a path. Its tool can make it again, and half of it is no use."""

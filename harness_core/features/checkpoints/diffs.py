@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from harness_core.features.checkpoints.results import FileDiff
-from harness_core.features.checkpoints.store import PathChange, PathState, shown
+from harness_core.features.checkpoints.steps import PathChange, PathState, shown
 from hookspecs.diffs import unified
 
 _MAX_LINES = 100_000

@@ -10,19 +10,18 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness_core.errors import HarnessError, StorageError
 from harness_core.features.checkpoints.ignoring import Ignores
-from harness_core.features.checkpoints.store import entries_below, status_of
+from harness_core.features.checkpoints.reading import entries_below, status_of
 from harness_core.host.features import Approval
 from harness_core.sandbox.git import git_records
 from harness_core.sandbox.notices import Irreversible
 from harness_core.sandbox.repositories import checkout_of
-from harness_core.threads import in_thread
 from harness_core.worker.confine.notices import Fate, enclosing
 
 FEW_FILES = 100
@@ -86,13 +85,6 @@ class Checkout:
         self.top = os.fsencode(checkout_of(Path(folders[0])) or "")
         self.folders = [os.fsencode(folder).rstrip(b"/") + b"/" for folder in folders]
         self.private = {*private, self.top + b"/.git"}
-        self._is_prepared = not self.top
-
-    def prepare(self) -> None:
-        """Compile the ignore rules while the sandbox starts, so that the first write need not wait for that."""
-        if not self._is_prepared:
-            self._is_prepared = True
-            in_thread(partial(Ignores(self.top).match, self.top + b"/.git", False), "ignore rules")
 
     def tracks(self, path: bytes) -> bool | None:
         """Whether git's index has the path, or any below it. None if git cannot tell."""

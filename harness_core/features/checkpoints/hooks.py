@@ -22,7 +22,7 @@ from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 
 if TYPE_CHECKING:
-    from harness_core.features.checkpoints.recorder import Recorders
+    from harness_core.features.checkpoints.recorders import Recorders
     from harness_core.features.checkpoints.rewinder import Rewinder
     from harness_core.features.checkpoints.timeline import Timelines
 
@@ -39,7 +39,7 @@ class CheckpointsHooks:
 
     @property
     def recorders(self) -> Recorders:
-        from harness_core.features.checkpoints.recorder import Recorders
+        from harness_core.features.checkpoints.recorders import Recorders
 
         self._recorders = self._container.get(Recorders)
         return self._recorders

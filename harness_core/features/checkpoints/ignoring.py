@@ -1,10 +1,13 @@
 """Which untracked paths git ignores."""
 
 import os
+import threading
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness_core.errors import HarnessError
 from harness_core.features.checkpoints.borrowed import index_and_objects
 from harness_core.sandbox.places import text_of
 from harness_core.sandbox.repositories import Repository
@@ -40,6 +43,17 @@ class Ignores:
             parsed = (_parsed(text_of(file)) for file in files)
             self._rules[folder] = (*((folder, file) for file in parsed if file), *outer)
         return self._rules[folder]
+
+
+@lru_cache(64)
+def compile_ahead(top: bytes) -> None:
+    """Compile a repository's rules while its first sandbox starts, so that the first write need not wait for that."""
+
+    def compile() -> None:
+        with suppress(HarnessError, OSError):  # that write meets the same trouble
+            Ignores(top).match(top + b"/.git", False)
+
+    threading.Thread(target=compile, name="ignore rules", daemon=True).start()
 
 
 def ignores_itself(folder: bytes) -> bool:

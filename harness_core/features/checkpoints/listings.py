@@ -10,7 +10,8 @@ from functools import cached_property
 
 import msgspec
 
-from harness_core.features.checkpoints.store import MAX_FILE, PathState
+from harness_core.features.checkpoints.reading import MAX_FILE
+from harness_core.features.checkpoints.steps import PathState
 from harness_core.storage.files import is_settled
 from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, libc
 

@@ -14,32 +14,17 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, StorageError
 from harness_core.features.checkpoints.backups import Backups, UnreadFiles
 from harness_core.features.checkpoints.calls import Reach
 from harness_core.features.checkpoints.following import BeforeWrite, Checkout, Follower, PathClassifier, Write
-from harness_core.features.checkpoints.ignoring import ignores_itself
-from harness_core.features.checkpoints.store import (
-    CACHE,
-    MAX_COPIED,
-    CheckpointStore,
-    Contents,
-    OpenJournal,
-    PathChange,
-    PathState,
-    Step,
-    has_writer,
-    listed,
-    read_entries,
-    read_entry,
-    status_of,
-)
-from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
-from harness_core.host.call_context import CallContext
+from harness_core.features.checkpoints.ignoring import compile_ahead, ignores_itself
+from harness_core.features.checkpoints.reading import has_writer, hash_of, read_entries, read_entry, status_of
+from harness_core.features.checkpoints.steps import PathChange, PathState, Step, listed
+from harness_core.features.checkpoints.store import CACHE, MAX_COPIED, CheckpointStore, Contents, OpenJournal
+from harness_core.features.checkpoints.timeline import Recorded, Timeline
 from harness_core.host.features import Approval
 from harness_core.host.guarded_files import resolve
-from harness_core.run_events import CheckpointFailed
 from harness_core.sandbox.notices import Irreversible, Subscribe
 from harness_core.storage.document import Versioned, check_version
 from harness_core.storage.files import storing
@@ -113,7 +98,7 @@ class Recorder:
         """The call whose command that is."""
         self._checkout = Checkout(folders, map(bytes, roots))
         self._unread = UnreadFiles(store, self._checkpoint)
-        self._backups = Backups(self._checkpoint, self._unread, self._cwd)
+        self._backups = Backups(store, self._checkpoint, self._unread, self._cwd)
         self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
         self._listed: set[str] = set()
@@ -157,8 +142,8 @@ class Recorder:
                     self._tree.skip()
                 if reach == "anything":
                     self._take(self._check)
-                else:
-                    self._checkout.prepare()
+                elif self._checkout.top:
+                    compile_ahead(self._checkout.top)
             self._calls[call], self._began = reach, time.monotonic()
             self._mark_running()
 
@@ -170,8 +155,6 @@ class Recorder:
         """The command starts when this returns. With no notices, it may write anything."""
         with self._guarded():
             self._backups.begin()
-            self._running.hold()
-            self._checkpoint.journal.hold()
             if not subscribe or self._reaches_outside:
                 self._take(self._check)
         if subscribe:
@@ -199,6 +182,9 @@ class Recorder:
                     raise Irreversible(first.place) from error
                 self._fail(error)
                 return None
+            finally:
+                if target.by_job:
+                    self._checkpoint.journal.close()
             if source.is_folder:  # it may come back in another letter case
                 self._listed.clear()
             is_followed = self._unread.follows(unwanted or target.path, is_target=source.fate == "renamed")
@@ -210,7 +196,6 @@ class Recorder:
             if follower:
                 follower.end_command()
             with self._guarded():
-                self._release()
                 try:
                     if follower:
                         self._backups.settle(follower.ignored)
@@ -224,7 +209,7 @@ class Recorder:
     def unrecoverable(self, paths: list[bytes]) -> list[bytes]:
         with self._guarded():
             if not self._has_scanned and PathClassifier(self._checkout).are_few_plain_files(paths):
-                copies = {path: read_entry(path, self._checkpoint) for path in paths}
+                copies = {path: read_entry(path, self._checkpoint.add) for path in paths}
                 return [path for path, copy in copies.items() if copy and copy.is_unread]
             self._collect()
             if self._tree and not self._is_watching:
@@ -239,7 +224,6 @@ class Recorder:
         if self._follower:
             self._follower.end_command()
         with self._guarded():
-            self._release()
             if self._follower:
                 self._backups.settle(self._follower.ignored)
             self._collect(unsure=unsure)
@@ -303,14 +287,10 @@ class Recorder:
                 return None
         return self._backups.keep(write._replace(path=self._as_listed(path)))
 
-    def _release(self) -> None:
-        self._running.release()
-        self._checkpoint.journal.release()
-
     def _catch_up(self) -> None:
         """Record what a full disk left unrecorded. It raises while the disk is still full."""
         if self.is_behind:
-            self._release()
+            self._checkpoint.journal.close()
             self._finish_earlier()
             self._files, self._is_marked, self.is_behind = {}, False, False
 
@@ -322,7 +302,7 @@ class Recorder:
         copies: dict[bytes, PathState | None] = {}
         for path in filterfalse(self._files.__contains__, paths):
             if (listed := self._as_listed(path)) not in self._files:
-                copies[listed] = read_entry(listed, self._checkpoint)
+                copies[listed] = read_entry(listed, self._checkpoint.add)
             if listed != path and (given := os.path.dirname(listed) + path[path.rindex(b"/") :]) not in self._files:
                 copies.setdefault(given, None)
         return copies
@@ -348,7 +328,11 @@ class Recorder:
         step = self._found() if self._is_watching else Step(1)
         changes = {change.path: change for change in step.changes}
         ignored, unlisted = set(step.ignored), aliases({*self._files, *changes}) if changes else {}
-        now = read_entries([path for path in self._files if path not in unlisted], self._checkpoint, MAX_COPIED)
+        checkpoint, full = self._checkpoint, self._checkpoint.added + MAX_COPIED  # then a hash is enough for a rewind
+        now = read_entries(
+            [path for path in self._files if path not in unlisted],
+            lambda content: checkpoint.add(content) if checkpoint.added < full else hash_of(content),
+        )
         for path, before in self._files.items():
             self._files[path] = after = now.get(path)
             later = changes.pop(path, None)  # the scan came after the first write
@@ -393,7 +377,7 @@ class Recorder:
             files = list((new or self._files).items())
             self._running.append([_Running(self._run_id, files, tree.top if tree else None)])
         elif self._is_marked:
-            self._running.release()
+            self._running.close()
             with storing(self._running.path):
                 self._running.path.unlink(missing_ok=True)
             self._is_marked = False
@@ -419,6 +403,9 @@ class Recorder:
                     self._fail(error)
                 if not isinstance(error, Exception):
                     raise
+            finally:
+                self._running.close()
+                self._checkpoint.journal.close()
 
     def _fail(self, error: BaseException) -> None:
         self.failure = f"A checkpoint failed, so some changes cannot be rewound. {error}".strip()
@@ -442,73 +429,3 @@ def recover(roots: Roots, store: CheckpointStore, session_id: str) -> None:
         if recorder.is_behind:
             message = f"The disk is too full to finish the checkpoint of {run_id}."
             raise StorageError(message, "Free some space.") from OSError(errno.ENOSPC, "The disk is full")
-
-
-class Recorders:
-    """The recorder of each running turn that has needed one. A child turn shares its parent's."""
-
-    def __init__(self, roots: Roots, store: CheckpointStore, timelines: Timelines) -> None:
-        self._roots = roots
-        self._store = store
-        self._timelines = timelines
-        self._open: dict[str | None, Recorder] = {}
-        self._lock = threading.Lock()
-
-    def of(self, turn: Turn) -> Recorder | None:
-        """None if checkpoints are off."""
-        context, session_id = turn.context.root, turn.session.id
-        assert context.run_id and context.cwd
-        with self._lock:
-            if context.run_id not in self._open and self._store.limit:
-                made = Recorder(
-                    self._roots, self._store, session_id, context.run_id, context.folders, context.cancel.check
-                )
-                made.open(self._timelines.of(session_id))
-                self._open[context.run_id] = made
-                _Latest.of(context).become(made)
-            return self._open.get(context.run_id)
-
-    def find(self, run_id: str | None) -> Recorder | None:
-        return self._open.get(run_id)
-
-    def follow(self, context: CallContext, call: object) -> Callable[[Approval, Subscribe | None], None] | None:
-        """What a call's command gives its sandbox's notices to. What its jobs write later goes in the latest turn."""
-        recorder = self.find(context.root.run_id)
-        if not (recorder and recorder.awaits(call)):
-            return None
-        return partial(recorder.follow, call, _Latest.of(context).before_write)
-
-    def end_turn(self, turn: Turn) -> None:
-        if recorder := self._open.pop(turn.id, None):
-            recorder.close()
-            if recorder.failure:
-                turn.context.emit(CheckpointFailed(recorder.failure))
-
-    def unrecoverable(self, turn: Turn, paths: Iterable[str]) -> list[str]:
-        """What is at or below these absolute paths, and no rewind could bring back if a command deleted it."""
-        there = [os.fsencode(path) for path in paths if os.path.lexists(path)]
-        recorder = self.of(turn) if there else None
-        return list(map(os.fsdecode, recorder.unrecoverable(there) if recorder else there))
-
-
-class _Latest:
-    """The recorder of a session's latest turn, which takes the writes of jobs that earlier turns have left running."""
-
-    def __init__(self) -> None:
-        self._recorder: Recorder | None = None
-
-    @classmethod
-    def of(cls, context: CallContext) -> _Latest:
-        return context.root.resources.keep(cls, cls, cls.close)
-
-    def become(self, recorder: Recorder) -> None:
-        earlier, self._recorder = self._recorder, recorder
-        if earlier:
-            earlier.account_for_jobs()
-
-    def before_write(self, writes: list[Write], copies: list[bytes] | None) -> bytes | None:
-        return self._recorder.before_write(writes, copies) if self._recorder else None
-
-    def close(self) -> None:
-        if self._recorder:
-            self._recorder.account_for_jobs()

@@ -20,10 +20,13 @@ from harness_core.errors import Conflict, NotFound, Refused
 from harness_core.features.checkpoints import restoring
 from harness_core.features.checkpoints.calls import only_reads
 from harness_core.features.checkpoints.diffs import file_diff
+from harness_core.features.checkpoints.net_changes import NetChanges
+from harness_core.features.checkpoints.reading import read_entries
 from harness_core.features.checkpoints.recorder import recover
-from harness_core.features.checkpoints.restoring import NetChanges, Plan
+from harness_core.features.checkpoints.restoring import Plan
 from harness_core.features.checkpoints.results import Conflicts, FileDiff, Rewound, SessionDiff
-from harness_core.features.checkpoints.store import CheckpointStore, PathState, Step, listed, read_entries, shown
+from harness_core.features.checkpoints.steps import PathState, Step, listed, shown
+from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import SOURCE, Recorded, Rewind, Timeline, Timelines
 from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
@@ -230,7 +233,7 @@ class Rewinder:
         timeline, checkpoint = self._timelines.of(session.id), self._store.checkpoint(session.id, pending.rewind.id)
         with storing(checkpoint.folder):
             checkpoint.folder.mkdir(parents=True)
-        changes, left, found = [], [], read_entries([change.path for change in plan.changes], checkpoint)
+        changes, left, found = [], [], read_entries([change.path for change in plan.changes], checkpoint.add)
         for change in plan.changes:
             if (now := found[path := change.path]) != change.before:
                 raise Conflict(f"{shown(path, session.cwd)} has just changed, so nothing was rewound.")
@@ -244,7 +247,7 @@ class Rewinder:
                 checkpoint.share(holder, change.after.content)
             elif change.after and change.after.is_unread and not change.keeps_content:
                 checkpoint.copy(history.moved[change.after.content], change.after.content)
-        checkpoint.journal.append([Step(1, changes)])
+        checkpoint.journal.replace([Step(1, changes)])
         if pending.talk and not pending.rewind.undoes:
             parts = list(self._parts(session.id, pending.rewind.turns).values())
             talk = _Conversation(timeline.messages(), parts, session.last_run_id, session.context_tokens)

@@ -9,7 +9,7 @@ from harness_core.agent.runs import Runs
 from harness_core.agent.sessions import Sessions
 from harness_core.api.table import method
 from harness_core.errors import UsageError
-from harness_core.features.checkpoints.restoring import NetChanges
+from harness_core.features.checkpoints.net_changes import NetChanges
 from harness_core.features.checkpoints.results import Conflicts, RewindPoint, Rewound, SessionDiff
 from harness_core.features.checkpoints.rewinder import Rewinder
 from harness_core.features.checkpoints.store import CheckpointStore

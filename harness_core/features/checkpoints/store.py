@@ -1,26 +1,16 @@
-"""`checkpoints/SESSION/ID/` in the state folder: what one turn or rewind changed, and the contents on both sides.
+"""`checkpoints/SESSION/ID/` in the state folder: what one turn or rewind changed, and the contents on both sides."""
 
-Paths are absolute and in bytes, since a file's name need not be text.
-"""
-
-import errno
-import fcntl
 import os
-import signal
-import stat
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
-from itertools import filterfalse, groupby
 from math import inf
 from pathlib import Path
-from typing import Literal
-
-from blake3 import blake3
 
 from harness_core.errors import StorageError
 from harness_core.features.checkpoints import packs
+from harness_core.features.checkpoints.reading import PLAINLY, entries_below, hash_of, status_of
+from harness_core.features.checkpoints.steps import Step
 from harness_core.host.guarded_files import parent_of
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.files import create, remove_tree, storing, write_atomic
@@ -28,10 +18,7 @@ from harness_core.storage.journal import Journal, Writer
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
-from harness_core.worker.letter_case import aliases
-from hookspecs.frozen import Frozen
 
-MAX_FILE = 32 << 20
 MAX_COPIED = 256 << 20
 """Bytes that are copied at one time: by a scan, or when a command ends."""
 MAX_CHECKPOINTS = 2000
@@ -42,82 +29,6 @@ CACHE = "_cache"
 MAX_LOOSE, _MAX_PACKED = 50, 1 << 20
 """A checkpoint gives so many contents a file each. Later ones go in a pack, up to that size."""
 _STEPS = "steps.jsonl"
-_NAMED = 20
-_ABSENT = errno.ENOENT, errno.ENOTDIR, errno.ELOOP
-_PLAINLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-
-
-class PathState(Frozen, frozen=True):
-    """What is at a path. `content` is the hash of a file's bytes or a link's target, and is empty for a folder."""
-
-    mode: int
-    content: str = ""
-
-    @classmethod
-    def unread(cls, mode: int, inode: int, size: int, modified: int) -> PathState:
-        """A file that was not hashed, being too large or one too many, and so is known by its inode, size and date."""
-        return cls(mode, f"?{inode}-{size}-{modified}")
-
-    @classmethod
-    def by_status(cls, status: os.stat_result) -> PathState:
-        return cls.unread(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns)
-
-    @property
-    def is_folder(self) -> bool:
-        return stat.S_ISDIR(self.mode)
-
-    @property
-    def inode(self) -> str:
-        """The part of an unread file's `content` that is the same after an edit, and differs in a copy."""
-        return self.content.partition("-")[0]
-
-    @property
-    def is_unread(self) -> bool:
-        return self.content.startswith("?")
-
-
-UNKNOWN = PathState(0, "?")
-"""What a write that has begun will leave."""
-_UNREADABLE = PathState.unread(0, 0, 0, 0)
-
-
-class PathChange(Frozen, frozen=True, omit_defaults=True):
-    """What a path held before and after a change. None means that nothing was there.
-
-    It is `unsure` if `after` may be the person's: it was moved in, or the harness died.
-    A `soft` change never stops a rewind: the file is ignored or a job's, so other programs may well have changed it.
-    An ignored file is `dated` with its old time of modification, lest a build take it for fresh when it comes back.
-    """
-
-    path: bytes
-    before: PathState | None
-    after: PathState | None
-    unsure: bool = False
-    soft: bool = False
-    dated: int | None = None
-
-    @property
-    def is_backup(self) -> bool:
-        return self.dated is not None or self.after == UNKNOWN
-
-    @property
-    def keeps_content(self) -> bool:
-        """Whether only the permissions differ."""
-        before, after = self.before, self.after
-        return bool(before and after and before.content == after.content and not stat.S_IFMT(before.mode ^ after.mode))
-
-    @property
-    def entries(self) -> list[PathState]:
-        return [entry for entry in (self.before, self.after) if entry]
-
-
-class Step(Frozen, frozen=True, omit_defaults=True):
-    """What one call did. `ignored` changed with no copy kept, and `gap` says why changes may have gone unseen."""
-
-    v: Literal[1]
-    changes: list[PathChange] = []
-    ignored: list[bytes] = []
-    gap: str | None = None
 
 
 class Contents:
@@ -135,7 +46,7 @@ class Contents:
         self._pack = packs.PackWriter(folder)
 
     def add(self, content: bytes) -> str:
-        if (name := _hash(content)) in self._packed:
+        if (name := hash_of(content)) in self._packed:
             return name
         if self._loose <= 0 and len(content) <= _MAX_PACKED:
             self._packed[name] = self._pack.add(name, content)
@@ -169,19 +80,19 @@ class Contents:
         """Keep a file of any size by a copy. False if that fails."""
         if not self.has(name):
             with suppress(OSError), parent_of(os.fsdecode(path)) as (folder, file):
-                self._copy(os.open(file, _PLAINLY, dir_fd=folder), name)
+                self._copy(os.open(file, PLAINLY, dir_fd=folder), name)
         return self.has(name)
 
     def read(self, name: str) -> Iterator[bytes]:
         """A content in pieces. A linked file may have been written since, by a program that had it open."""
-        if (packed := self._packed.get(name)) and _hash(content := packed.read()) == name:
+        if (packed := self._packed.get(name)) and hash_of(content := packed.read()) == name:
             yield content
             return
-        with storing(path := f"{self.folder}/{name}"), open(os.open(path, _PLAINLY), "rb") as file:
+        with storing(path := f"{self.folder}/{name}"), open(os.open(path, PLAINLY), "rb") as file:
             status = os.fstat(file.fileno())
             if name.endswith(f"-{status.st_size}-{status.st_mtime_ns}"):
                 yield from iter(partial(file.read, 1 << 20), b"")
-            elif not name.startswith("?") and _hash(content := file.read()) == name:
+            elif not name.startswith("?") and hash_of(content := file.read()) == name:
                 yield content
             else:
                 raise StorageError(f"{path} is damaged.")
@@ -195,7 +106,7 @@ class Contents:
                 os.link(f"{other.folder}/{name}", f"{self.folder}/{name}", follow_symlinks=False)
             except OSError:
                 with storing(path := other.folder / name):
-                    self._copy(os.open(path, _PLAINLY), name)
+                    self._copy(os.open(path, PLAINLY), name)
 
     def names(self) -> list[str]:
         return [*self.files(), *self._packed]
@@ -249,26 +160,20 @@ class Contents:
 
 
 class OpenJournal[T](Journal[T]):
-    """A journal that stays open from `hold` to `release`, while it takes a line for each of a command's writes."""
+    """A journal that stays open from an `append` until `close`, since it takes a line for each write of a command."""
 
-    _held: ExitStack | None = None
-    _writer: Writer[T] | None = None
-
-    def hold(self) -> None:
-        self._held = self._held or ExitStack()
-
-    def release(self) -> None:
-        if self._held:
-            self._held.close()
-        self._held = self._writer = None
+    def __init__(self, path: Path, kind: type[T]) -> None:
+        super().__init__(path, kind)
+        self._held = ExitStack()
+        self._writer: Writer[T] | None = None
 
     def append(self, records: Iterable[T]) -> None:
-        if self._held and not self._writer:
-            self._writer = self._held.enter_context(self.writing())
-        if self._writer:
-            self._writer.append(records)
-        else:
-            super().append(records)
+        self._writer = self._writer or self._held.enter_context(self.writing())
+        self._writer.append(records)
+
+    def close(self) -> None:
+        self._writer = None
+        self._held.close()
 
 
 class FileCheckpoint(Contents):
@@ -276,7 +181,7 @@ class FileCheckpoint(Contents):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, MAX_LOOSE)
-        self.journal = OpenJournal[Step](folder / _STEPS, Step)
+        self.journal = OpenJournal(folder / _STEPS, Step)
 
     def record(self, step: Step, scanned: Contents | None) -> None:
         """`scanned` has the contents that a scan has copied, if there was one."""
@@ -286,103 +191,6 @@ class FileCheckpoint(Contents):
             for entry in (entry for change in step.changes for entry in change.entries if entry.content):
                 self.share(scanned, entry.content)
         self.journal.append([step])
-
-
-def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
-    """What is at a path now, with its content put in `keep`. No link is followed, on the way there either."""
-    return _read_neighbours([path], keep.add if keep else _hash)[path]
-
-
-def read_entries(
-    paths: Collection[bytes], keep: Contents | None = None, room: float = inf
-) -> dict[bytes, PathState | None]:
-    """As `read_entry`, but once `room` bytes are kept, contents are only hashed.
-
-    Where letter case is ignored, nothing is at a path that is another of them spelt differently.
-    """
-    full, found = keep.added + room if keep else 0, dict[bytes, PathState | None].fromkeys(paths)
-
-    def name_of(content: bytes) -> str:
-        return keep.add(content) if keep and keep.added < full else _hash(content)
-
-    for _, neighbours in groupby(filterfalse(aliases(paths).__contains__, paths), os.path.dirname):
-        found |= _read_neighbours(list(neighbours), name_of)
-    return found
-
-
-def _read_neighbours(paths: list[bytes], name_of: Callable[[bytes], str]) -> dict[bytes, PathState | None]:
-    """The paths are in one folder, which is opened once."""
-    with ExitStack() as stack:
-        try:
-            folder, _ = stack.enter_context(parent_of(os.fsdecode(paths[0])))
-        except OSError as error:
-            return dict.fromkeys(paths, None if error.errno in _ABSENT else _UNREADABLE)
-        return {path: _read(folder, path.rpartition(b"/")[2], name_of) for path in paths}
-
-
-def _read(folder: int, name: bytes, name_of: Callable[[bytes], str]) -> PathState | None:
-    content = None
-    try:
-        mode = (status := os.lstat(name, dir_fd=folder)).st_mode
-        if stat.S_ISLNK(mode):
-            content = os.readlink(name, dir_fd=folder)
-        elif stat.S_ISREG(mode) and status.st_size <= MAX_FILE:
-            with suppress(PermissionError), open(os.open(name, _PLAINLY, dir_fd=folder), "rb", 0) as file:
-                content = file.readall()
-    except OSError as error:
-        return None if error.errno in _ABSENT else _UNREADABLE
-    if content is not None:
-        return PathState(mode, name_of(content))
-    return PathState(mode) if stat.S_ISDIR(mode) else PathState.by_status(status)
-
-
-def entries_below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
-    """All that a folder holds, at any depth. Nothing, if it is not a folder or cannot be listed."""
-    pending = [] if os.path.islink(folder) else [folder]
-    while pending:
-        with suppress(OSError):
-            for entry in list(os.scandir(pending.pop())):
-                yield entry
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
-
-
-def _hash(content: bytes) -> str:
-    return blake3(content).hexdigest(20)
-
-
-def status_of(path: bytes | str) -> os.stat_result | None:
-    """None if nothing is there, as below a link that loops."""
-    try:
-        return os.lstat(path)
-    except OSError as error:
-        if error.errno not in _ABSENT:
-            raise
-    return None
-
-
-def has_writer(path: bytes) -> bool:
-    """Whether a process has a file open for writing, in which case Linux gives no lease on it."""
-    if sys.platform == "linux":
-        with suppress(OSError), open(os.open(path, _PLAINLY), "rb", 0) as file:
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # if a writer comes meanwhile, SIGIO would end us
-            try:
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            except BlockingIOError:
-                return True
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return False
-
-
-def shown(path: bytes, cwd: str) -> str:
-    """A path as it is shown to a person."""
-    return path.removeprefix(os.fsencode(cwd.rstrip("/") + "/")).decode(errors="backslashreplace")
-
-
-def listed(paths: Sequence[bytes], cwd: str) -> str:
-    """The first few paths, joined for a message."""
-    names = ", ".join(shown(path, cwd) for path in paths[:_NAMED])
-    return f"{names} and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else names
 
 
 class _Sizes(Versioned):

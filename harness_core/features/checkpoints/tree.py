@@ -21,15 +21,9 @@ from harness_core.errors import Refused, StorageError
 from harness_core.features.checkpoints.borrowed import IndexCopy
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.listings import FileStatus, Origins, TreeState
-from harness_core.features.checkpoints.store import (
-    MAX_COPIED,
-    MAX_FILE,
-    Contents,
-    PathChange,
-    PathState,
-    Step,
-    read_entry,
-)
+from harness_core.features.checkpoints.reading import MAX_FILE, read_entry
+from harness_core.features.checkpoints.steps import PathChange, PathState, Step
+from harness_core.features.checkpoints.store import MAX_COPIED, Contents
 from harness_core.features.checkpoints.watcher import Watcher
 from harness_core.storage.files import is_settled, remove_tree, write_atomic
 from harness_core.storage.names import file_name
@@ -271,7 +265,7 @@ class WorkTree:
         assert status
         if stat.S_ISDIR(status.mode):
             return PathState(status.mode)
-        entry = read_entry(path, self._cache) if size <= min(self._room, MAX_FILE) else None
+        entry = read_entry(path, self._cache.add) if size <= min(self._room, MAX_FILE) else None
         if entry and entry.content and not entry.is_unread:
             self._room -= size
             status.changed *= is_settled(status.changed, self._seen.looked)

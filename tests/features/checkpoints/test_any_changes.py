@@ -10,7 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from harness_core.errors import Conflict
-from harness_core.features.checkpoints import backups, following, listings, recorder, store, tree, watcher
+from harness_core.features.checkpoints import backups, following, listings, reading, recorder, store, tree, watcher
 from harness_core.sandbox.running import Sandbox
 from harness_core.testing.script import call
 
@@ -76,7 +76,7 @@ def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, wa
 @pytest.mark.parametrize("are_large", [False, True], ids=["copied", "linked"])
 def test_no_commands_lose_a_file_whatever_is_ignored(project, monkeypatch, are_large):
     monkeypatch.setattr(store, "MAX_LOOSE", 1)
-    for module in (backups, listings, store, tree) if are_large else ():
+    for module in (backups, listings, reading, tree) if are_large else ():
         monkeypatch.setattr(module, "MAX_FILE", 4)
         monkeypatch.setattr(following, "_SMALL", 4)
     project.commit("mkdir -p d/e && for f in a b d/x d/y d/e/z; do echo one $f > $f; done")

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from harness_core.errors import StorageError
-from harness_core.features.checkpoints import backups, listings, store, tree
+from harness_core.features.checkpoints import backups, listings, reading, store, tree
 from harness_core.testing.script import call
 from support import eventually
 
@@ -114,10 +114,10 @@ def test_a_large_folder_leaves_room_for_other_files_and_does_not_go_back_by_half
 
 @pytest.fixture
 def large(project, monkeypatch):
-    """Files of over ten bytes are too large to copy, and an ignored folder has room for two bytes."""
-    for module in (store, tree, backups, listings):
+    """Files of over ten bytes are too large to copy, and a turn has room for two bytes of backups."""
+    for module in (reading, tree, backups, listings):
         monkeypatch.setattr(module, "MAX_FILE", 10)
-    monkeypatch.setattr(backups, "_SHARES", (256 << 20) // 2)
+    monkeypatch.setattr(backups, "_COPIED_SHARE", (1024 << 20) // 2)
     monkeypatch.setattr("harness_core.features.checkpoints.following._SMALL", 10)
     project.commit(f"{IGNORED} && seq 100 > tracked")
     project.sh("seq 200 > untracked; for n in 1 2 3; do echo $n > data/$n; done")

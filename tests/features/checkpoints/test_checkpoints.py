@@ -8,8 +8,8 @@ import pytest
 from harness_core.agent.turn import RunningTurns
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused, Stopped
-from harness_core.features.checkpoints import listings, recorder, store, tree
-from harness_core.features.checkpoints.recorder import Recorders
+from harness_core.features.checkpoints import listings, reading, recorder, store, tree
+from harness_core.features.checkpoints.recorders import Recorders
 from harness_core.sandbox import bubblewrap
 from harness_core.testing.script import call
 from harness_core.threads import in_thread
@@ -263,7 +263,7 @@ def test_after_a_kill_in_a_command_its_changes_are_known_but_not_whose(project, 
 
 
 def test_a_file_that_is_too_large_stays_and_is_named(project, monkeypatch):
-    monkeypatch.setattr(store, "MAX_FILE", 10)
+    monkeypatch.setattr(reading, "MAX_FILE", 10)
     monkeypatch.setattr(tree, "MAX_FILE", 10)
     monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
     project.commit(FILES)
