@@ -53,7 +53,8 @@ def _drop_privileges(bounds: Bounds) -> None:
         _limit_resources()
     prctl(PR_SET_NO_NEW_PRIVS, 1)
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
-    libc.capget(header, sets)
+    if libc.capget(header, sets) == 0 and not any(sets):
+        return  # there is nothing to drop, and a hardened systemd unit forbids the call
     kept = sets[0] & (_DAC_OVERRIDE if bounds.limited else _CHOWN | _DAC_OVERRIDE | _FOWNER | _NET_BIND_SERVICE)
     if libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)) < 0:
         raise OSError(ctypes.get_errno(), "Cannot drop capabilities")
