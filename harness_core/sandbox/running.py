@@ -189,7 +189,7 @@ class Sandbox:
         with self._process.stderr as errors:
             with suppress(OSError):
                 commands.send(self._line, (inside and tuple(inside), self.is_mounted))
-                if word := self._channel.recv(1):
+                if self._has_spoken() and (word := self._channel.recv(1)):
                     return word
             self.stop()
             with suppress(subprocess.TimeoutExpired):
@@ -198,6 +198,17 @@ class Sandbox:
             raise SandboxError(
                 f"Cannot start the sandbox. {(errors.read(2000) or b'').decode(errors='replace').strip()}"
             )
+
+    def _has_spoken(self) -> bool:
+        """Wait for that, or for its death. A bubblewrap that fails may leave a child behind with the channel open."""
+        (poll := select.poll()).register(self._channel, select.POLLIN)
+        for _ in range(_TIMEOUT * 10):
+            if poll.poll(100):
+                return True
+            if self._process.poll() is not None:
+                os.killpg(self._process.pid, signal.SIGKILL)
+                break
+        return False
 
     def _start(self, launch: Launch) -> Command:
         (line, their_line), (output, their_output), (status, their_status) = process.socket_pair(), os.pipe(), os.pipe()

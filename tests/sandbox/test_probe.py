@@ -9,6 +9,7 @@ import pytest
 from harness_core.sandbox import probe, running
 from harness_core.storage.roots import Roots
 from harness_core.testing.script import call
+from support import eventually, is_alive
 from systems import on
 
 REPORT = "from harness_core.sandbox.probe import probe; p = probe(); print(p.back_end, *p.failed, bool(p.steps))"
@@ -55,6 +56,16 @@ def test_where_bubblewrap_fails_a_command_runs_only_in_bounds_as_good_as_those_p
     result = home.result_of(call("bash", command="echo ran"), mode="auto")
     told = [event.body.message for event in home.events if event.type == "sandbox.failed"]
     assert (result.startswith("Cannot start"), result == "ran\n", len(told)) == (bool(lost), not lost, not lost)
+
+
+def test_a_bubblewrap_that_dies_and_leaves_a_child_holds_nothing_up(home, monkeypatch):
+    (fake := home.folder / "bwrap").write_text('#!/bin/sh\nsleep 600 &\necho $! > "$0.child"\necho no capset >&2\n')
+    fake.chmod(0o700)
+    monkeypatch.setattr(probe, "probe", lambda mounts=True: probe.Proof("bubblewrap", (), True))
+    monkeypatch.setattr(running.bubblewrap, "program", lambda: str(fake))
+    assert home.result_of(call("bash", command="echo ran"), mode="auto") == "ran\n"
+    assert ["no capset" in event.body.message for event in home.events if event.type == "sandbox.failed"] == [True]
+    eventually(lambda: not is_alive(int(fake.with_suffix(".child").read_text())))
 
 
 def test_the_person_hears_that_bubblewrap_failed_in_a_child_turn(home, monkeypatch):
