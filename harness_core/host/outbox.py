@@ -191,7 +191,7 @@ class Outbox:
         return max((int(when[0], 16) for path in paths if (when := re.match("[0-9a-f]{13}", path.name))), default=0)
 
     def _recover(self, path: Path) -> None:
-        with holding(os.open(path, os.O_RDONLY), wait=False):
+        with holding(os.open(path, os.O_RDWR), wait=False):
             content, status = path.read_bytes(), path.stat()
             if content.endswith(b"\n"):
                 write = load(path, PendingWrite)

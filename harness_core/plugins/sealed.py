@@ -156,7 +156,7 @@ class Leases:
             for path in self._folder.glob("*"):
                 with suppress(FileNotFoundError):
                     try:
-                        with holding(os.open(path, os.O_RDONLY), wait=False):
+                        with holding(os.open(path, os.O_RDWR), wait=False):
                             path.unlink()
                     except BlockingIOError:
                         hashes.update(path.read_text().split())

@@ -164,7 +164,10 @@ def sync_folder(folder: Path) -> None:
 
 
 class holding:
-    """Lock an open file for the length of the block, and then close it. No forked child shares the lock."""
+    """Lock an open file for the length of the block, and then close it. No forked child shares the lock.
+
+    NFS locks a file only if it is open for writing.
+    """
 
     def __init__(self, descriptor: int, *, wait: bool = True) -> None:
         self._descriptor = descriptor
@@ -175,13 +178,19 @@ class holding:
         forks.keep_from_children(self._descriptor)
         try:
             _lock(self._descriptor, self._wait)
-        except BaseException:
-            self.__exit__()
+        except BaseException as error:
+            self._close()
+            if isinstance(error, OSError) and not isinstance(error, BlockingIOError):
+                fix = "Set HARNESS_HOME to a folder on a file system that has locks."
+                raise StorageError(f"Cannot lock the harness's files: {error.strerror}.", fix) from error
             raise
 
     def __exit__(self, *error: object) -> None:
         if os.getpid() == self._process:
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # a child that was forked just as it was opened has a copy
+        self._close()
+
+    def _close(self) -> None:
         forks.release(self._descriptor)
         os.close(self._descriptor)
 
