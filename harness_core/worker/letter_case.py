@@ -41,7 +41,7 @@ def aliases(paths: Iterable[bytes]) -> dict[bytes, bytes]:
     """Those of the paths that are only another spelling of one of them, each with the one that is listed."""
     groups: dict[str, list[str]] = {}
     for path in map(os.fsdecode, paths):
-        groups.setdefault(_folded(path), []).append(path)
+        groups.setdefault(folded(path), []).append(path)
     return {
         os.fsencode(path): os.fsencode(listed)
         for group in groups.values()
@@ -62,13 +62,13 @@ class Spellings:
         self._names: dict[str, str] = {}
         """The last name of each place and of each folder above one, by its folded path."""
         for place in places:
-            while place != "/" and (key := _folded(place)) not in self._names:
+            while place != "/" and (key := folded(place)) not in self._names:
                 place, self._names[key] = os.path.split(place)
 
     def of(self, path: str) -> str:
         names, folder, key = without_short_names(path).split("/"), "", ""
         for at in range(1, len(names)):
-            if (known := self._names.get(key := f"{key}/{_folded(names[at])}")) is None:
+            if (known := self._names.get(key := f"{key}/{folded(names[at])}")) is None:
                 break
             if known != names[at] and ignores_case(folder or "/"):
                 names[at] = known
@@ -78,14 +78,15 @@ class Spellings:
 
 def _listed_for(folder: str, name: str, names: list[str]) -> str:
     """A short name is known only by its inode, which on some file systems differs with the spelling."""
-    folded, status = _folded(name), os.lstat(f"{folder}/{name}")
+    wanted, status = folded(name), os.lstat(f"{folder}/{name}")
     by_inode = (each for each in names if os.path.samestat(os.lstat(f"{folder}/{each}"), status))
-    return next((each for each in names if _folded(each) == folded), None) or next(by_inode, name)
+    return next((each for each in names if folded(each) == wanted), None) or next(by_inode, name)
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
+    """The same for all spellings of a name. A Mac also takes an accented letter for the letter and its accent."""
     if text.isascii():
         return text.lower()
-    from unicodedata import normalize  # a Mac also takes an accented letter for the letter and its accent
+    from unicodedata import normalize
 
-    return normalize("NFD", text).casefold()
+    return normalize("NFC", normalize("NFD", text).casefold())

@@ -16,6 +16,7 @@ from harness_core.denials import Denials
 from harness_core.errors import HarnessError
 from harness_core.network import Destination
 from harness_core.storage.walk import project_folders
+from harness_core.worker.letter_case import folded
 from harness_core.worker.registration import ToolInfo
 from hookspecs import Caller, Session, ToolCall
 
@@ -137,7 +138,7 @@ class DenyRules(Denials):
 
 
 def _first_to_close(path: str, tests: _Tests) -> str | None:
-    lowered = path.lower()
+    lowered = folded(path)
     for word, rule, closes in tests:
         if word in lowered and closes(path):
             return str(rule)

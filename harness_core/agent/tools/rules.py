@@ -217,11 +217,11 @@ class RepositoryRules(Frozen, frozen=True):
 
 def matches(text: str, pattern: str) -> bool:
     """`git add *` matches `git add` too."""
-    return bool(_matcher(pattern)(text))
+    return bool(matcher(pattern)(text))
 
 
 @lru_cache(4096)
-def _matcher(pattern: str) -> Callable[[str], object]:
+def matcher(pattern: str) -> Callable[[str], object]:
     """A deny rule is tried on every file of a search."""
     if "*" not in re.sub(_ESCAPED, "", pattern):
         return re.sub(_ESCAPED, r"\1", pattern).__eq__

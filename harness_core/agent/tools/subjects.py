@@ -4,14 +4,16 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import starmap
 from urllib.parse import unquote
 
 import msgspec
 
-from harness_core.agent.tools.rules import Rule, exactly, host_matches, matches
+from harness_core.agent.tools.rules import Rule, exactly, host_matches, matcher, matches
 from harness_core.host.guarded_files import resolve
 from harness_core.network import Destination, is_private_name, plain_host
 from harness_core.storage.roots import inside
+from harness_core.worker.letter_case import folded
 from harness_core.worker.registration import ToolInfo
 from hookspecs import ToolCall
 
@@ -41,9 +43,7 @@ class Subject:
         return any(matches(self.text, pattern) for pattern in patterns)
 
     def is_denied_by(self, pattern: str) -> bool:
-        """A tool may overlook the space round a name, or a slash before it, so a deny rule does too."""
-        text = self.text.lower()
-        return any(matches(form, pattern.strip().lower()) for form in {text, text.strip().removeprefix("/")})
+        return _any_matches(_forms(self.text), pattern)
 
 
 class Unknown(Subject):
@@ -86,7 +86,7 @@ class Address(Subject):
         return any(self._has_host(pattern) or matches(self.text, pattern) for pattern in patterns)
 
     def is_denied_by(self, pattern: str) -> bool:
-        return self._has_host(pattern) or any(Subject(form).is_denied_by(pattern) for form in self._forms)
+        return self._has_host(pattern) or _any_matches(_forms(*self._forms), pattern)
 
     def _has_host(self, pattern: str) -> bool:
         field, _, host = pattern.partition(":")
@@ -146,16 +146,20 @@ class ShellCommand(Subject):
         return super().denied_by(rule) or (not rule.in_claude_form and self.is_denied_by(f"{rule.pattern} *"))
 
     def is_denied_by(self, pattern: str) -> bool:
+        written, plain, wrapped = self._suspects
+        tidy = " ".join(pattern.split())
+        within = (f"* {tidy} *", f"*/{tidy} *", f"* {tidy}", f"*/{tidy}")
+        tests = ((written, pattern), (plain, tidy), *((wrapped, each) for each in within))
+        return any(starmap(_any_matches, tests))
+
+    @cached_property
+    def _suspects(self) -> tuple[set[str], set[str], set[str]]:
+        """The command and its parts as written, the commands in it, and those of them that run others."""
         from harness_core.agent.tools.shell_syntax import suspects_in
 
-        if any(Subject(text).is_denied_by(pattern) for text in (self.text, *(self._parts or ()))):
-            return True
-        pattern = " ".join(pattern.split())
-        within = (f"* {pattern} *", f"*/{pattern} *", f"* {pattern}", f"*/{pattern}")
-        return any(
-            any(map(Subject(suspect).is_denied_by, within if runs_others else [pattern]))
-            for suspect, runs_others in suspects_in(self.text)
-        )
+        found = set(suspects_in(self.text))
+        plain, wrapped = (_forms(*(text for text, wraps in found if wraps is kind)) for kind in (False, True))
+        return _forms(self.text, *(self._parts or ())), plain, wrapped
 
 
 def subject_of(info: ToolInfo, call: ToolCall, cwd: str) -> Subject:
@@ -187,10 +191,10 @@ class PathTest(msgspec.Struct, frozen=True):
     top: str
     in_claude_form: bool
     words: frozenset[str]
-    """A path that it closes has one of these, in lower case. Nearly every file of a large tree has none."""
+    """A path that it closes has one of these, once `folded`. Nearly every file of a large tree has none."""
 
     def __call__(self, path: str) -> bool:
-        path = path.lower()
+        path = folded(path)
         if not any(map(path.__contains__, self.words)):
             return False
         if any(_gitignore(folder, line)(path) for folder, line in self.anchors):
@@ -203,7 +207,7 @@ class PathTest(msgspec.Struct, frozen=True):
 
     def reaches_into(self, folder: str) -> bool:
         """Whether it may close anything below a folder. `./.env` and `./secrets/**` leave most of a tree alone."""
-        folder = folder.lower()
+        folder = folded(folder)
         if not (self.in_claude_form and folder.startswith(self.top)) or os.path.isabs(self.plain) or self(folder):
             return True
         anchors = [(start.rstrip("/") + "/", "/" in line.strip("/") or "**" in line) for start, line in self.anchors]
@@ -226,14 +230,14 @@ def _read_as_paths(rule: Rule, cwd: str, home: str) -> tuple[str, _Anchors]:
     anchors = {_anchored(pattern, start, deny=True) for start in starts}
     if os.path.isabs(plain := _tidy(pattern)):
         anchors.add(_anchored(f"/{plain}", cwd, deny=True))
-    return plain.lower(), frozenset(anchors)
+    return folded(plain), frozenset(anchors)
 
 
 @lru_cache(1024)
 def _test_for(plain: str, anchors: _Anchors, cwd: str, in_claude_form: bool) -> PathTest:
-    lowered = frozenset((folder.lower(), line.lower()) for folder, line in anchors)
+    lowered = frozenset((folded(folder), folded(line)) for folder, line in anchors)
     words = frozenset(map(_last_word, (plain, *map("/".join, lowered))))
-    return PathTest(plain, lowered, cwd.rstrip("/").lower() + "/", in_claude_form, words)
+    return PathTest(plain, lowered, folded(cwd.rstrip("/")) + "/", in_claude_form, words)
 
 
 def _last_word(pattern: str) -> str:
@@ -269,6 +273,15 @@ def _gitignore(folder: str, line: str) -> Callable[[str], bool]:
 
     spec = spec_of([line, line[:-2]] if line.endswith("/**") else [line], strict=False)
     return lambda path: path.startswith(top) and path != top and spec.match_file(path[len(top) :])
+
+
+def _forms(*texts: str) -> set[str]:
+    """A tool may overlook the space round a name, or a slash before it, so a deny rule does too."""
+    return {form for text in map(folded, texts) for form in (text, text.strip().removeprefix("/"))}
+
+
+def _any_matches(forms: set[str], pattern: str) -> bool:
+    return bool(forms) and any(map(matcher(folded(pattern.strip())), forms))
 
 
 def _readings(rule: Rule) -> Iterator[str]:

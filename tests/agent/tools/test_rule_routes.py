@@ -71,6 +71,15 @@ def test_a_path_in_claude_codes_form_is_read_as_in_gitignore(project, pattern, c
     assert {path for path, is_refused in zip(paths, refused, strict=True) if is_refused} == closed
 
 
+@pytest.mark.parametrize(("typed", "stored"), [("caf\xe9", "cafe\u0301"), ("cafe\u0301", "CAF\xc9")])
+def test_a_path_is_closed_however_its_accents_are_encoded(home, typed, stored):
+    (home.work / stored).mkdir()
+    (home.work / stored / "a").write_text("inside")
+    calls = [call("read", path=f"{stored}/a"), call("grep", pattern="ins"), call("bash", command="grep -r ins .")]
+    assert denied(home, calls, allow=["*"], deny=[f"Read({typed}/**)"]) == [True, False, False]
+    assert "inside" not in "".join(home.results())
+
+
 def test_an_edit_rule_is_about_every_tool_that_writes(project):
     writes = [call("write", path=path, content="") for path in ("src/new.py", "lib/src/new.py")]
     assert denied(project, writes, allow=["Edit(src/**)"]) == [False, True]

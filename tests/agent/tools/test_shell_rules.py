@@ -8,6 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from harness_core.agent.tools import shell_syntax
 from harness_core.agent.tools.rules import Rule, exactly, matches
 from harness_core.agent.tools.subjects import ShellCommand
 
@@ -152,3 +153,11 @@ def test_a_deny_rule_sees_through_common_disguises(command):
 @pytest.mark.parametrize("command", ["git rm x", "echo 'a; rm x'", "rmdir x"])
 def test_a_deny_rule_leaves_other_programs_alone(command):
     assert not ShellCommand(command).is_denied_by("rm *")
+
+
+def test_a_command_is_parsed_once_for_all_deny_rules(monkeypatch):
+    parsed, real = [], shell_syntax.suspects_in
+    monkeypatch.setattr(shell_syntax, "suspects_in", lambda text: parsed.append(text) or real(text))
+    command = ShellCommand("sudo git -C . push")
+    assert [command.denied_by(Rule("bash", f"git {verb}")) for verb in ("rm", "pull", "push")] == [False, False, True]
+    assert len(parsed) == 1
