@@ -101,10 +101,12 @@ class Proxy:
     def _connect(self, destination: Destination, is_tunnel: bool) -> tuple[socket.socket, Upstream | None]:
         """A command may be waiting for its own server to start, which is no reason to ask."""
         if is_loopback(destination.host):
-            was_unused = _is_unused(destination.port)  # first, or a server that starts now would pass for another's
+            was_unused = self._is_unused(
+                destination.port
+            )  # first, or a server that starts now would pass for another's
             if inside := self._connect_inside(destination):
                 return inside, None
-            if was_unused or _is_unused(destination.port):
+            if was_unused or self._is_unused(destination.port):
                 raise Unreachable("nothing listens there")
         return self._connect_outside(destination, is_tunnel)
 
@@ -115,11 +117,12 @@ class Proxy:
             self._on_refusal(destination, str(refusal))
             raise
 
-
-def _is_unused(port: int) -> bool:
-    with suppress(OSError):
-        return sys.platform == "linux" and port not in listeners().values()
-    return False
+    def _is_unused(self, port: int) -> bool:
+        """A kernel without tcp_diag lists no port, not even this proxy's, and then any may be in use."""
+        with suppress(OSError):
+            ports = {*listeners().values()} if sys.platform == "linux" else ()
+            return self.port in ports and port not in ports
+        return False
 
 
 class _Request(NamedTuple):

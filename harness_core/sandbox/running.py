@@ -289,17 +289,17 @@ class _Network:
 
     def connect(self, port: int) -> socket.socket | None:
         with self._lock:
-            if port not in self._served():
-                if port in self._published:  # so what listens outside is no other program, as while a server restarts
-                    raise ConnectionRefusedError("the server in the sandbox has stopped")
-                return None
-        for request, host in ((commands.IPV4, "127.0.0.1"), (commands.IPV6, "::1")):
+            may_be_served = port in self._served() or self._is_unlisted(port)
+            is_published = port in self._published
+        for request, host in ((commands.IPV4, "127.0.0.1"), (commands.IPV6, "::1")) if may_be_served else ():
             connection = self._socket_inside(request)
             if connection.connect_ex((host, port)) == 0:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 return connection
             connection.close()
-        raise ConnectionRefusedError("the server in the sandbox refused")
+        if is_published:  # so what listens outside is no other program, as while a server restarts
+            raise ConnectionRefusedError("the server in the sandbox has stopped")
+        return None
 
     def publish(self) -> None:
         """Listen on this machine's loopback at each port that a server inside has, unless it is taken here."""
@@ -328,6 +328,12 @@ class _Network:
         with suppress(OSError):
             return set(listeners(self._monitor).values()) - self._inward.keys()
         return set()
+
+    def _is_unlisted(self, port: int) -> bool:
+        """A kernel without tcp_diag lists no port, not even the proxy's. Then only connecting finds a server."""
+        with suppress(OSError):
+            return port not in self._inward and not listeners(self._monitor)
+        return False
 
     def _listen_inside(self, port: int, serve: Callable[[socket.socket], object]) -> relay.Acceptor:
         listener = self._socket_inside(commands.IPV4)

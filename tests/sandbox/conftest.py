@@ -8,12 +8,6 @@ from harness_core.sandbox import bubblewrap, interpreter, running
 from harness_core.sandbox.shell import Access, Shell
 from harness_core.worker.confine import landlock
 
-_OLDER = (
-    "import runpy, sys; del sys.argv[0]; sys.path += sys.argv[1].split('\\n');"
-    "from harness_core.worker.confine import landlock; landlock.abi = lambda: {abi};"
-    "runpy.run_path(sys.argv[0], None, '__main__')"
-)
-
 
 class Box:
     """A session's shell on folders of the test's own: `work` is open, and `outside` and `home` are not."""
@@ -45,8 +39,26 @@ class Box:
         return None if str(destination) in self.allowed else f"{destination} is not allowed."
 
 
+@pytest.fixture
+def patch_sandbox(monkeypatch):
+    """Has a line of Python run first in the process that builds a sandbox."""
+
+    def patch(line):
+        start = "import runpy, sys; del sys.argv[0]; sys.path += sys.argv[1].split('\\n')"
+        code = f"{start}; {line}; runpy.run_path(sys.argv[0], None, '__main__')"
+
+        def patched(*words):
+            command = interpreter.clean_python(*words)
+            at = next(index for index, word in enumerate(command) if word.endswith("boot.py"))
+            return [*command[:at], "-c", code, *command[at:]]
+
+        monkeypatch.setattr(running, "clean_python", patched)
+
+    return patch
+
+
 @pytest.fixture(params=["bubblewrap", "bubblewrap 4", "Landlock", "Landlock 4", "Landlock 2"])
-def box(request, tmp_path, monkeypatch):
+def box(request, tmp_path, monkeypatch, patch_sandbox):
     """In each back end. An older Landlock, as on Ubuntu 24.04 and Debian 12, is this one less its newer parts."""
     back_end, _, abi = request.param.partition(" ")
     if not (landlock.abi() and shutil.which("bwrap")) and not os.environ.get("CI"):
@@ -54,13 +66,8 @@ def box(request, tmp_path, monkeypatch):
     if back_end == "Landlock":
         monkeypatch.setattr(bubblewrap, "program", lambda: None)
     if abi:
-
-        def older(*words):
-            command = interpreter.clean_python(*words)
-            at = next(index for index, word in enumerate(command) if word.endswith("boot.py"))
-            return [*command[:at], "-c", _OLDER.format(abi=min(int(abi), landlock.abi())), *command[at:]]
-
-        monkeypatch.setattr(running, "clean_python", older)
+        older = min(int(abi), landlock.abi())
+        patch_sandbox(f"from harness_core.worker.confine import landlock; landlock.abi = lambda: {older}")
     made = Box(tmp_path.resolve(), back_end)
     monkeypatch.setenv("HOME", str(made.home))
     for name in [name for name in os.environ if name.lower().endswith("_proxy") or name.startswith(("XDG_", "GIT_"))]:

@@ -11,6 +11,7 @@ import pytest
 
 from harness_core import network
 from harness_core.sandbox.proxy import Proxy
+from harness_core.worker.confine import listeners
 from support import eventually
 
 PYTHON = f"{sys.executable} -I -S"
@@ -104,6 +105,17 @@ def test_a_server_inside_is_reached_by_later_commands_and_from_outside_without_a
     box("kill $(cat pid)")
     eventually(lambda: socket.socket().connect_ex(("127.0.0.1", port)) != 0)
     assert box.asked == []
+
+
+@pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
+def test_without_tcp_diag_a_server_inside_is_reached_or_asked_about(box, port, monkeypatch, patch_sandbox):
+    patch_sandbox("from harness_core.worker.confine import listeners; listeners._dump = lambda *_: ()")
+    monkeypatch.setattr(listeners, "_dump", lambda *_: ())
+    (box.work / "page").write_text("served")
+    box.allowed.add(f"127.0.0.1:{port}")
+    box(f"{PYTHON} -u -m http.server -b 127.0.0.1 {port} >log 2>&1 & until grep -q Serving log; do sleep .05; done")
+    assert box(f"curl -fs http://127.0.0.1:{port}/page") == "served"
+    assert bool(box.asked) == (box.back_end == "Landlock")
 
 
 def test_no_datagram_and_no_connection_gets_round_the_proxy(box, server):
