@@ -143,6 +143,8 @@ def limited_to(**ids: str | None) -> Caller:
 
 
 def working_folder(cwd: StrPath | None) -> Path:
+    if cwd == "":  # as from a variable that is not set, which must not open this process's folder
+        raise UsageError("The working folder is an empty text.", 'Leave cwd out, or give "." for the current folder.')
     try:
         os.stat(folder := given_path(cwd or "."))
     except OSError as error:

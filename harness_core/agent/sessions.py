@@ -26,7 +26,7 @@ from harness_core.host.plugin_host import PluginHost
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import log_failure
 from harness_core.run_events import Listener, RunEvent, RunResult
-from harness_core.storage.files import interruptible, locked_unless_busy
+from harness_core.storage.files import interruptible, locked, locked_unless_busy
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
@@ -235,11 +235,14 @@ class Sessions:
 
     @contextmanager
     def held(self, session_id: str) -> Iterator[SessionFile]:
-        """Let no turn start in a stored session during the block. One that is running raises `Conflict`."""
+        """Let no turn start in a stored session during the block. One that is running raises `Conflict`.
+
+        Another such block, as of a second fork, is waited for.
+        """
         self._features.session_changing(session_id=session_id)
         self.recover()
         self._catalog.stored(session_id)  # before the lock makes a folder for it
-        with self._holding(session_id, CancelToken()):
+        with locked(self._catalog.folder(session_id) / "held"), self._holding(session_id, CancelToken()):
             yield self._catalog.stored(session_id)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness_core import Attachment, AttachmentRules, Workspace
+from harness_core.errors import UsageError
 from harness_core.testing.script import call
 from hookspecs import hookimpl
 
@@ -45,6 +46,8 @@ def test_it_has_no_file_shell_or_web_tool_in_any_turn(home):
     for options in ({"cwd": "."}, {"workspace": Workspace()}):
         home.run("Done.", **options)
         assert OUTWARD | {"peek"} <= set(home.offered())
+    with pytest.raises(UsageError, match="empty text"):
+        home.run(cwd="")
 
 
 def test_a_tool_that_it_names_works_in_a_scratch_folder_that_ends_with_the_session(home):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness_core.errors import NotFound, Refused, UsageError
@@ -23,6 +25,14 @@ def test_a_fork_goes_its_own_way(home):
     assert sessions.get("s") == parent and "pear" not in sessions.export(early.id).text
     with pytest.raises(NotFound):
         sessions.fork("s", "nope")
+
+
+def test_a_session_is_forked_several_times_at_once(home):
+    turn(home, "apple")
+    with ThreadPoolExecutor(8) as pool:
+        forks = list(pool.map(home.harness.sessions.fork, "s" * 8))
+    assert len({fork.id for fork in forks}) == 8
+    assert {fork.messages == home.harness.sessions.get("s").messages for fork in forks} == {True}
 
 
 def test_a_fork_outlives_its_parent_and_can_be_rewound_to_before_it_began(home):
