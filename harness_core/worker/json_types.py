@@ -102,6 +102,10 @@ def needs_pydantic(*kinds: Any) -> bool:
     return True
 
 
+def has_constraint(kind: Any) -> bool:
+    return any(isinstance(part, msgspec.Meta) or is_pydantics(part) for part in _parts([kind], set()))
+
+
 def _parts(kinds: Iterable[Any], seen: set[type]) -> Iterator[object]:
     """The classes and constraints that some types are made of, as far as pydantic's own classes."""
     for kind in kinds:

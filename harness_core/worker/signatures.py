@@ -14,7 +14,15 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from harness_core.worker.json_types import JsonType, MsgspecType, PydanticType, is_pydantics, needs_pydantic, pydantic
+from harness_core.worker.json_types import (
+    JsonType,
+    MsgspecType,
+    PydanticType,
+    has_constraint,
+    is_pydantics,
+    needs_pydantic,
+    pydantic,
+)
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -65,7 +73,7 @@ class Signature:
     @cached_property
     def _arguments(self) -> JsonType:
         """A class with a field for each parameter."""
-        if self._rest and (typing.get_origin(rest := self._rest.annotation) is Annotated or is_pydantics(rest)):
+        if self._rest and has_constraint(self._rest.annotation):
             raise TypeError(f"**{self._rest.name} is not checked, so its constraint would not be enforced")
         types = self._types()
         fields = [_field(parameter, types.get(name)) for name, parameter in self.parameters.items()]

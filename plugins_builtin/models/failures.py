@@ -38,7 +38,7 @@ _LASTING = (
     r"|unexpected role|validationexc"
 )
 _QUOTED = r"""(?s)(?<!\w)(['"`])(?=[^'"`]*\s).*?\1(?!\w)|(raw=|at pos \d+:|last read:|```).*"""
-_WAIT = r"(?:again|retry)\w* (?:in|after) ((?:[\d.]+ ?(?:ms|milli|s|m|h)[a-z]* ?)+)"
+_WAIT = r"(?:(?:again|retry)\w* (?:in|after)|wait(?: for)?) ((?:[\d.]+ ?(?:ms|milli|s|m|h)[a-z]* ?)+)"
 _MARKUP = r"(?is)<(style|script)\b.*?(</\1>|\Z)|<[^>]*>?"
 _UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _CREDIT_WAIT = 3600

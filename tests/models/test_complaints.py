@@ -95,6 +95,7 @@ def test_a_rejected_key_is_recognised_without_a_401(body):
         (error("Rate limit reached. Please try again in 11.0s. Visit the site."), 11),
         (error("Please try again in 1m2.5s."), 62.5),
         (error("Please try again in 250ms."), 0.25),
+        (error("Please wait 23 seconds before retrying."), 23),
         (error("Please retry after 6 seconds."), 6),
         ([error("Quota.", details=[{"@type": "google.rpc.QuotaFailure"}, {"retryDelay": "34s"}])], 34),
         (upstream(error("Please retry in 20.5s."), 429), 20.5),

@@ -8,7 +8,7 @@ from datetime import date
 from enum import Enum
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Annotated, NewType, NotRequired, TypedDict
+from typing import Annotated, NewType, NotRequired, TypedDict, Unpack
 
 import annotated_types
 import msgspec
@@ -159,8 +159,9 @@ def test_a_tool_whose_constraint_would_be_dropped_is_refused_by_name(home, kind,
     assert cause in str(raised.value)
 
 
-def test_a_constraint_on_further_arguments_is_refused():
-    def pay(**amounts: PositiveInt): ...
+@pytest.mark.parametrize("kind", [PositiveInt, list[PositiveInt], Unpack[TypedDict("Amounts", {"net": PositiveInt})]])
+def test_a_constraint_on_further_arguments_is_refused(kind):
+    def pay(**amounts: kind): ...
 
     with pytest.raises(TypeError, match=r"\*\*amounts is not checked"):
         tool_of(pay)

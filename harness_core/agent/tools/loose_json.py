@@ -17,7 +17,7 @@ _MAX_AS_PYTHON = 100_000
 
 def parse(text: str) -> Any:
     """The value, or None. A text that was cut short is never completed."""
-    text = re.sub(r"\A```\w*|```\Z", "", text.strip()).strip()
+    text = re.sub(r"\A```\w*|```\Z|\A\{\}(?=\{)", "", text.strip()).strip()  # some gateways stream `{}` first
     for read in (_as_json, _as_python):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError, msgspec.MsgspecError):
             value = read(text)

@@ -60,6 +60,7 @@ def repair(given):
         (r'{"path": "\d+\.py"}', {"path": r"\d+\.py"}),
         ("{'path': 'a', 'ignore_case': True}", {"path": "a", "ignore_case": True}),
         ('```json\n{"path": "a"}\n```', {"path": "a"}),
+        ('{}{"path": "a"}', {"path": "a"}),
         (json.dumps('{"path": "a"}'), {"path": "a"}),
     ],
 )
