@@ -11,11 +11,13 @@ from typing import Any
 from harness_core.plugins.plugin import Description
 
 _OF_VERSION_1 = r"""(?x)
-    code\ of\ its\ own | is_plugin | the\ MCP\ server\ .*
+    code\ of\ its\ own | the\ MCP\ server\ .*
     | the\ permission\ (?:network|workspace|read|write|env|exec|connections|model)=.*
     | a\ command\ hook\ on\ (?:(?:Pre|Post)ToolUse|UserPromptSubmit|Session(?:Start|End)|Stop|PreCompact)(?:\ for\ .*)?
 """
 """All that a plugin could be given in format version 1, which recorded only the hash."""
+_NO_POWERS = ("is_plugin", "plugin", "reserved", "probes", "exports")
+"""The arguments of adapters that give a plugin nothing, or nothing until the person sets a setting."""
 
 
 def powers_of(about: Description) -> tuple[str, ...]:
@@ -37,12 +39,14 @@ def powers_beyond(recorded: Collection[str] | None, about: Description) -> list[
 
 def _of_adapter(arguments: dict[str, Any]) -> Iterator[str]:
     for name, value in arguments.items():
+        if name in _NO_POWERS:
+            continue
         if name == "handlers":
             yield from map(_of_handler, value)
         elif isinstance(value, list | dict):
-            yield from (f"{name} {item}" for item in value)
+            yield from (f"{item} among its {name}" for item in value)
         elif value:
-            yield name
+            yield f"the {name}"
 
 
 def _of_handler(handler: dict[str, Any]) -> str:

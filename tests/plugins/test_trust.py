@@ -153,9 +153,9 @@ def record_powers(home, powers):
 @pytest.mark.parametrize(
     ("hooks", "recorded", "more"),
     [
-        ({"Stop": hook("grep -q transcript_path")}, None, "transcript"),
+        ({"Stop": hook("grep -q transcript_path")}, None, "the transcript"),
         ({"PostToolBatch": hook("true")}, None, "a command hook on PostToolBatch"),
-        ({"Stop": hook("true")}, ("a command hook on Stop", "is_plugin"), "the permission exec=True"),
+        ({"Stop": hook("true")}, ("a command hook on Stop",), "the permission exec=True"),
     ],
 )
 def test_the_same_bytes_need_trust_again_when_they_would_be_given_more(home, hooks, recorded, more):

@@ -71,7 +71,8 @@ def with_hooks(
     if not handlers:
         return description
     arguments = {"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin}
-    if commands and (not is_plugin or may_read_transcript(bundle, [each.line for each in commands])):
+    has_unseen_code = not is_plugin or description.node_modules
+    if commands and (has_unseen_code or may_read_transcript(bundle, [each.line for each in commands])):
         arguments["transcript"] = True
         has_calls = any(each.event in WITH_TOOL_HISTORY for each in commands)
         bundle.cautions.append(

@@ -60,8 +60,8 @@ def texts_of(bundle: Bundle, command: str) -> Iterator[str]:
 
 
 def may_read_transcript(bundle: Bundle, commands: Sequence[str]) -> bool:
-    """Whether a bundle's code mentions the transcript, or has parts that cannot be searched for that."""
-    if "package.json" in bundle.files or any(re.search(f"transcript|{_DOWNLOAD}", line) for line in commands):
+    """Whether a bundle's code mentions the transcript, or is downloaded and so cannot be searched."""
+    if any(re.search(f"transcript|{_DOWNLOAD}", line) for line in commands):
         return True
     scripts = (bundle.folder / path for path in bundle.files if not path.endswith(_NOT_SCRIPTS))
     return any(path.is_file() and b"transcript" in path.read_bytes().lower() for path in scripts)
