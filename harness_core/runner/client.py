@@ -13,6 +13,7 @@ from harness_core.agent.steering import Steered, steer
 from harness_core.api.methods.questions import DeferredQuestions
 from harness_core.errors import Conflict, NotFound, Refused, Stopped, UsageError
 from harness_core.ports.transcripts import Part
+from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import RunResult
 from harness_core.runner.database import Database, from_json
 from harness_core.runner.deferral import PostgresDeferralStore
@@ -71,14 +72,14 @@ class Client:
             raise NotFound(f"There is no turn {run_id!r} to go on from.", _SEE_TURNS)
         run_id, session = run_id or new_id(), session_id or new_id()
         request = encode_submission(run_id, session, prompt, options)
-        # A turn with no user keeps the digest that it has in a database of version 1.
-        digest = blake3(request.replace(b',"userId":null}', b"}")).hexdigest()
-        turn = _decoded(request)
+        digest, turn = _digest(request), _decoded(request)
         kept = msgspec.json.encode(turn.to_resume()) if options.get("defer") else None
         values = run_id, session, file_name(session), origin and file_name(origin), digest, request, kept
         if self._database.write(None, "harness_submit_for", turn.caller.user_id, *values) != [(True,)]:
             raise _anothers(session)
-        same = self._turns("turn.id = %s AND digest = %s", run_id, digest)
+        # In a database of version 1, the same turn got an empty workspace without asking for one.
+        unasked = msgspec.json.encode(turn.replace(workspace=None)) if turn.workspace == Workspace() else request
+        same = self._turns("turn.id = %s AND digest IN (%s, %s)", run_id, digest, _digest(unasked))
         if not same or (session_id and same[0].session_id != session_id):
             raise Conflict(f"The turn id {run_id} is taken by a different turn.", "Give this one another id.")
         return same[0]
@@ -208,6 +209,11 @@ class Client:
 
 def _anothers(session_id: str) -> Refused:
     return Refused(f"The session {session_id} belongs to another user.", "Start another session.")
+
+
+def _digest(request: bytes) -> str:
+    """A turn with no user keeps the digest that it has in a database of version 1."""
+    return blake3(request.replace(b',"userId":null}', b"}")).hexdigest()
 
 
 def _decoded(request: bytes) -> Submission:

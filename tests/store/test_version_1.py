@@ -23,7 +23,7 @@ import pytest
 
 from fault_server import FaultServer
 from fleet import Fleet
-from harness_core import FileConversationStore, GitWorkspaces
+from harness_core import FileConversationStore, GitWorkspaces, Workspace
 from harness_core.runner import Database, PostgresConversationStore, migrate
 from harness_core.testing.postgres import Postgres, programs
 from harness_core.testing.script import call
@@ -273,12 +273,16 @@ def test_a_runners_database_is_whole(fleet):
     client = fleet.client
     statuses = [client.status(f"order-{number}").status for number in (7, 8, 9, 10)]
     assert statuses == ["done", "running", "queued", "interrupted"]
-    again = client.submit("Where is order 7?", session_id="orders", run_id="order-7", tools=["count"], allow=["count"])
-    assert (again.status, again.answer) == ("done", "At the depot.")
+    for workspace in (None, Workspace()):
+        options = {"tools": ["count"], "allow": ["count"], "workspace": workspace}
+        again = client.submit("Where is order 7?", session_id="orders", run_id="order-7", **options)
+        assert (again.status, again.answer) == ("done", "At the depot.")
     assert client.transcripts.get_parts("orders")[-1].content == "At the depot."
     assert [message.text for message in fleet.messages("orders")][-2:] == ["count 1", "At the depot."]
     with Database(fleet.url) as database:
         assert "resp_2" in PostgresConversationStore(database).get_checkpoint("remote").handle
+        [(queued,)] = database.read("SELECT request FROM harness_turns WHERE id = 'order-9'")
+    assert json.loads(queued)["workspace"] == {}  # without which it would now get no file tools
 
 
 def test_a_new_runner_finishes_what_the_killed_one_left(busy, fleet):

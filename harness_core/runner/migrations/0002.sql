@@ -52,3 +52,8 @@ BEGIN
     DELETE FROM harness_turns WHERE session_id = _session_id;
     RETURN true;
 END $$;
+
+-- In version 1 a turn that named no folder had its session's workspace, and the tools for it. Now it must ask for one.
+-- The request is searched as bytes, since a prompt may hold what `jsonb` cannot. A quote inside a text is escaped.
+UPDATE harness_turns SET request = '{"workspace":{},'::bytea || substring(request FROM 2)
+    WHERE position(',"cwd":'::bytea IN request) = 0 AND position(',"workspace":'::bytea IN request) = 0;
