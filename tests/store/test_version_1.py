@@ -164,6 +164,15 @@ def test_a_session_goes_on_under_its_guard_and_rules(old):
     assert budgets["instructions"] == 5000
 
 
+def test_a_rule_with_a_capital_letter_keeps_its_meaning_beside_one_in_claude_codes_form(old):
+    path = old.state / "approvals.json"
+    path.write_text(re.sub(r'"write\(denied[^"]*"', '"Write(*/secret/*)"', path.read_text()))
+    old.harness.approvals.add("Read(.env)", effect="deny")
+    old.reopen()
+    assert {"write(*/secret/*)", "Read(.env)"} <= {one.rule for one in old.harness.approvals.list()}
+    assert "denies it" in old.result_of(call("write", path="secret/key", content=""), allow=["write"])
+
+
 def test_the_persons_own_files_reach_the_prompt(busy):
     assert busy.run().status == "done"
     for text in ("You keep a shop's books.", "Give prices in euros.", "Count the stock.", "Start at [[library/tea]]."):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from harness_core.agent.tools.rules import Rule, ToolName
+from harness_core.agent.tools.rules import HARNESS_TOOLS, Rule, ToolName
 from harness_core.plugins.policy import Policies
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.names import new_id, now
@@ -54,10 +54,28 @@ class _Saved(Versioned, forbid_unknown_fields=True):
     approvals: list[Approval] = []
 
 
+class _ApprovalsFile(Document[_Saved]):
+    """In format version 1, whose rules have no `userId`, `Read(…)` was only another spelling of `read(…)`.
+
+    Now it is Claude Code's form, whose patterns match other paths, so such rules are read in lower case.
+    """
+
+    def _load(self) -> _Saved:
+        saved = super()._load()
+        if any(one != _in_lower_case(one) for one in saved.approvals) and b'"userId"' not in self.path.read_bytes():
+            saved.approvals = list(map(_in_lower_case, saved.approvals))
+        return saved
+
+
+def _in_lower_case(approval: Approval) -> Approval:
+    name, *rest = approval.rule.partition("(")
+    return approval.replace(rule="".join((name.lower(), *rest))) if name.lower() in HARNESS_TOOLS else approval
+
+
 class Approvals:
     def __init__(self, state: Path, policies: Policies) -> None:
         self.policies = policies
-        self._document = Document(state / "approvals.json", _Saved)
+        self._document = _ApprovalsFile(state / "approvals.json", _Saved)
 
     def all(self) -> list[Approval]:
         return self._document.read().approvals
