@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import force_setattr
+
 from harness_core.errors import Refused, UsageError
 from harness_core.storage.files import remove_tree, storing
 from harness_core.storage.names import file_name
@@ -31,6 +33,9 @@ class Workspace(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     """What a session is to work in. With no repositories it is an empty scratch folder."""
 
     repositories: Sequence[Repository] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "repositories", tuple(self.repositories))  # so that it equals its stored copy
 
 
 class WorkspaceProvider(Protocol):
