@@ -21,6 +21,12 @@ from hookspecs.text import well_formed
 if TYPE_CHECKING:
     from harness_core.plugins.reader import Needed, PluginReader
 
+_RESERVED = {
+    *("apps", "ask-user", "budget-guard", "coding", "delegation", "history", "memory", "models", "output-trim"),
+    *("proposals", "skills", "web", "wiki"),
+}
+"""The ids that have always been ours. Somebody may have installed a plugin under that of any later built-in one."""
+
 
 class Catalog:
     """The plugins that are there now: the program's own, the installed ones, and those used where they lie."""
@@ -130,7 +136,7 @@ class Catalog:
 
 def is_unreserved(plugin: Plugin) -> bool:
     """Whether it is one of ours whose id is not reserved. Another with that id may be a guard, so it keeps it."""
-    return plugin.origin == "builtin" and plugin.id in ("modes", "sandbox", "subagent", "tasks")
+    return plugin.origin == "builtin" and plugin.id not in _RESERVED
 
 
 def _renamed(plugin: Plugin, id: str) -> Plugin:

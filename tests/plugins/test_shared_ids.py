@@ -6,7 +6,7 @@ from hookspecs import Deny, hookimpl
 GUARD = "@hookimpl(tools=['ls'])\ndef tool_gate(call): return Deny('Guarded.')"
 
 
-@pytest.mark.parametrize("id", ["modes", "sandbox", "subagent", "tasks"])
+@pytest.mark.parametrize("id", ["modes", "nested-instructions", "sandbox", "subagent", "tasks"])
 def test_a_guard_keeps_an_id_that_a_built_in_plugin_has_and_both_work(home, id):
     home.run("Done.")
     alone = home.server.requests[0]["tools"]
