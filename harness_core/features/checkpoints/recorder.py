@@ -348,7 +348,9 @@ class Recorder:
             found = [
                 change.replace(unsure=unsure or change.unsure, soft=is_held(change.path)) for change in changes.values()
             ]
-            self._checkpoint.record(step.replace(changes=found), self._cache if self._tree else None)
+            for entry in (entry for change in found for entry in change.entries if entry.content and self._tree):
+                checkpoint.share(self._cache, entry.content)
+            checkpoint.journal.append([step.replace(changes=found)])
             self._unread.needless.update(change.path for change in found if not (change.before or change.unsure))
 
     def _found(self) -> Step:

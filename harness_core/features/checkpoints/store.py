@@ -183,15 +183,6 @@ class FileCheckpoint(Contents):
         super().__init__(folder, MAX_LOOSE)
         self.journal = OpenJournal(folder / _STEPS, Step)
 
-    def record(self, step: Step, scanned: Contents | None) -> None:
-        """`scanned` has the contents that a scan has copied, if there was one."""
-        if scanned:
-            with storing(self.folder):
-                self.folder.mkdir(parents=True, exist_ok=True)
-            for entry in (entry for change in step.changes for entry in change.entries if entry.content):
-                self.share(scanned, entry.content)
-        self.journal.append([step])
-
 
 class _Sizes(Versioned):
     folders: dict[str, int] = {}

@@ -263,6 +263,14 @@ def test_in_auto_ordinary_work_on_large_files_is_not_refused(project, large, hom
     assert "not permitted" not in "".join(home.results())
 
 
+def test_when_the_scan_fails_each_file_is_still_kept(project, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 2)
+    project.commit(IGNORED)
+    before = project.state()
+    project.rewind(project.turn("echo >> .gitignore; mv app old; sed -i d old/main"), conflicts="overwrite")
+    assert before.items() <= project.state().items()
+
+
 def test_a_file_that_grew_with_no_copy_is_not_then_taken_for_kept(project, large, home):
     home.settings("checkpoint_megabytes = 1")
     project.sh("head -c 900000 /dev/zero > log.db")
