@@ -143,10 +143,8 @@ def limited_to(**ids: str | None) -> Caller:
 
 
 def working_folder(cwd: StrPath | None) -> Path:
-    if cwd == "":  # as from a variable that is not set, which must not open this process's folder
-        raise UsageError("The working folder is an empty text.", 'Leave cwd out, or give "." for the current folder.')
     try:
-        os.stat(folder := given_path(cwd or "."))
+        os.stat(folder := given_path("." if cwd is None else cwd))
     except OSError as error:
         raise UsageError(f"The working folder {cwd or '.'} does not exist.") from error
     if not folder.is_dir():
@@ -171,10 +169,8 @@ def as_attachment(given: str | Path | Attachment) -> Attachment:
     """A text is a URL or a path. A relative path starts where this process is, as it does in a command."""
     if isinstance(given, str) and "://" in given[:12]:
         return Attachment(url=given)
-    attachment = given if isinstance(given, Attachment) else Attachment(path=str(given))
-    return (
-        attachment.replace(path=os.path.abspath(os.path.expanduser(attachment.path))) if attachment.path else attachment
-    )
+    one = given if isinstance(given, Attachment) else Attachment(path=str(given))
+    return one.replace(path=os.path.abspath(os.path.expanduser(one.path)) if one.path else None)
 
 
 def in_project(caller: Caller | None, cwd: Path) -> Caller:

@@ -6,7 +6,6 @@ from pathlib import Path
 from shlex import quote
 from typing import Self
 
-from harness_core.errors import UsageError
 from harness_core.plugins import workspace
 from harness_core.plugins.attachments import Attachments, CallerSwitches
 from harness_core.plugins.folders import PLACES
@@ -32,14 +31,9 @@ class RunPlugins(Frozen, frozen=True):
 
     @classmethod
     def of(cls, folders: Collection[str | Path], lock: str | Path | None, cwd: Path) -> Self | None:
-        def path(given: str | Path) -> Path:
-            if not given:
-                raise UsageError("The path of a plugin's folder or of a lock file is empty.")
-            return given_path(given, cwd)
-
         if not folders and lock is None:
             return None
-        return cls(tuple(map(path, folders)), None if lock is None else path(lock))
+        return cls(tuple(given_path(each, cwd) for each in folders), None if lock is None else given_path(lock, cwd))
 
 
 class Eligibility:

@@ -146,9 +146,11 @@ def _place(path: str, cwd: Path | None) -> Path:
 def parse_permissions(assignments: Iterable[str], revoke: str) -> Permissions | None:
     """Read `PERMISSION=VALUE` as a person types it. `revoke` says how to take the permission `{name}` back."""
     values: dict[str, Any] = {}
-    for name, _, text in (assignment.partition("=") for assignment in assignments):
+    for name, equals, text in (assignment.partition("=") for assignment in assignments):
         if (name := name.strip().lower()) not in (known := Permissions.__struct_fields__):
             raise UsageError(NotFound.among("permission", name, known).message, f"There are: {', '.join(known)}.")
+        if equals and not text.strip():  # as from a variable that is not set, which must not mean every host
+            raise UsageError(f"The value of {name}= is empty.")
         if name == "network" and text and not is_yes_or_no(text):
             hosts = values.get(name, [])
             values[name] = hosts is True or [*hosts, *checked(name, Setting("list"), text)]

@@ -19,8 +19,9 @@ def completed[P](port: P, protocol: type, *, needs: tuple[str, ...] = ()) -> P:
     others = [name for name in dir(port) if not name.startswith("_") and name not in names]
     if protocol in type(port).__mro__:
         methods = {name.lower(): name for name in others if _is_method(getattr_static(port, name, None))}
-        for name in (name for name in names if getattr_static(port, name) is vars(protocol)[name]):
-            if slip := nearest(name, methods, 0.8):
+        inherited = [name for name in names if getattr_static(port, name) is vars(protocol)[name]]
+        for name in inherited:
+            if slip := nearest(name, methods, 0.6 if inherited == names else 0.8):  # or it would do nothing
                 fix = f"Rename {methods[slip]} if that is meant to be it, or else define {name} too."
                 raise UsageError(f"{title} has a method {methods[slip]}, which is never called, and no {name}.", fix)
     if not (missing := [name for name in names if name not in dir(port)]):

@@ -81,6 +81,8 @@ def named_policy() -> list[str]:
 
 def given_path(path: StrPath, base: StrPath = "") -> Path:
     """Where a path that someone gave leads from `base`. Nothing need be there."""
+    if path == "":  # as from a variable that is not set, which must not open the current folder
+        raise UsageError("A path is empty.", 'For the current folder, give ".".')
     return Path(real_path(path, base))
 
 

@@ -46,8 +46,14 @@ def test_it_has_no_file_shell_or_web_tool_in_any_turn(home):
     for options in ({"cwd": "."}, {"workspace": Workspace()}):
         home.run("Done.", **options)
         assert OUTWARD | {"peek"} <= set(home.offered())
-    with pytest.raises(UsageError, match="empty text"):
-        home.run(cwd="")
+
+
+def test_an_empty_path_never_stands_for_the_current_folder(home):
+    for options in ({"cwd": ""}, {"dirs": [""]}, {"locked": ""}, {"plugins": [""]}):
+        with pytest.raises(UsageError, match="path is empty"):
+            home.run(**options)
+    for root in ("--data", "--state"):
+        assert "path is empty" in home.cli(root, "", "sessions", expect=2).stderr
 
 
 def test_a_tool_that_it_names_works_in_a_scratch_folder_that_ends_with_the_session(home):

@@ -16,7 +16,7 @@ from harness_core.host.guarded_files import GuardedFiles
 from harness_core.ports.attachments import Attachment, AttachmentRules
 from harness_core.ports.observers import UNKNOWN_TYPE, type_by_name
 from harness_core.run_events import AttachmentFailed, AttachmentSaved
-from harness_core.storage.roots import Roots, inside
+from harness_core.storage.roots import Roots, given_path, inside
 from harness_core.storage.walk import repository_of
 from hookspecs import Image, Prompt, ToolError, UserMessage
 from hookspecs.host import Reach
@@ -164,7 +164,7 @@ class AttachmentSaver:
 
     def _local(self, path: str) -> bytes:
         real, folders = self._files.resolve(path), self._rules.folders
-        if folders is not None and not any(inside(real, Path(folder).expanduser().resolve()) for folder in folders):
+        if folders is not None and not any(inside(real, given_path(folder)) for folder in folders):
             raise ToolError("It is outside the folders that attachments may come from.")
         try:
             with self._sources.open(path) as file:

@@ -1,6 +1,5 @@
 """What `auto` and `plan` say of a tool call."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -19,7 +18,7 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks, ShellAccess
 from harness_core.host.guarded_files import resolve
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.sandbox.places import real
+from harness_core.sandbox.places import config_home, real
 from harness_core.sandbox.probe import Proof, proven
 from harness_core.sandbox.protected import is_protected, keys
 from harness_core.sandbox.repositories import Survey, survey
@@ -98,8 +97,7 @@ class Verdicts:
         verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
         access = partial(ShellAccess, approval="loss" if loss else "none")
         if opens_git or (loss and ".git/" in loss):  # git must not read settings that a job leaves for it
-            settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-            return verdict, access(variables={"XDG_CONFIG_HOME": settings})
+            return verdict, access(variables={"XDG_CONFIG_HOME": config_home()})
         return verdict, access(append_only=git_folders) if proof.is_supervised else access(frozen=git_folders)
 
     def _unrecoverable(self, context: CallContext, paths: list[str]) -> list[str]:

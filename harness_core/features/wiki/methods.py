@@ -6,12 +6,13 @@ import shlex
 from harness_core.api.table import method
 from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
-from harness_core.features.wiki.paths import folded, links_in, page_path
+from harness_core.features.wiki.paths import links_in, page_path
 from harness_core.features.wiki.revisions import WikiChange
 from harness_core.features.wiki.search import PageHit, PageSearch
 from harness_core.features.wiki.store import EDITOR, PageStore
 from harness_core.features.wiki.wiki import Wiki, WikiPage
 from harness_core.storage.damage import skipping_damage
+from harness_core.worker.letter_case import folded
 from hookspecs.frozen import Frozen
 
 

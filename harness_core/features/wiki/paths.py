@@ -15,7 +15,7 @@ from blake3 import blake3
 from harness_core.errors import Refused, UsageError
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
-from harness_core.worker.letter_case import as_listed
+from harness_core.worker.letter_case import as_listed, folded
 
 HOME = "home.md"
 PENDING = ".history/pending.json"
@@ -69,10 +69,6 @@ def stored_path(root: Path, given: str) -> str:
                 name = min((each for each in os.listdir(folder) if folded(each) == wanted), default=name)
         found.append(name)
     return as_listed("/".join([str(root), *found]), str(root)).removeprefix(f"{root}/")
-
-
-def folded(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
 
 
 def page_file(root: Path, path: str) -> Path:

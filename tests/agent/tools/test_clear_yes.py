@@ -30,7 +30,7 @@ def test_an_unclear_answer_refuses(home, answers, told):
     assert not (home.work / "x").exists()
 
 
-@pytest.mark.parametrize("name", ["authorise", "Authorize", "is_authorized", "scopes"])
+@pytest.mark.parametrize("name", ["authorise", "Authorize", "is_authorized", "scopes", "authorize_tool"])
 def test_a_misspelt_method_of_a_subclass_is_an_error(home, name):
     with pytest.raises(UsageError, match=name):
         home.reopen(policy=type("Policy", (ToolPolicy,), {name: lambda *_: False})())
