@@ -155,6 +155,7 @@ def test_what_a_plugin_quietly_goes_without_is_told_once_and_shown(home, sites):
 
 def test_hosts_are_checked_and_true_stays_wider_than_any_list(home):
     home.plugin("p", "", '[permissions]\nnetwork = ["a.test"]')
+    assert "is empty" in home.cli("plugins", "grant", "p", "network=", expect=2).stderr
     assert "Write b.test" in home.cli("plugins", "grant", "p", "network=https://b.test/", expect=2).stderr
     assert home.json("plugins", "grant", "p", "network=b.test,c.test:8")["grants"] == {
         "network": ["b.test", "c.test:8"]
