@@ -113,8 +113,8 @@ def platform_tag() -> str:
 
 def locked_plugins(path: Path, found: dict[str, Plugin], progress: Progress) -> dict[str, Plugin]:
     """The plugins that a lock file names, or `Stopped` unless each is in `found` exactly as it was locked."""
-    entries = read(path)
-    for id, entry in entries.items():
+    plugins = {}
+    for id, entry in read(path).items():
         if id not in found or not entry.is_met_by(found[id]):
             fault = "is not as it was locked" if id in found else "is not installed"
             raise Stopped(f"The turn did not start: {id} {fault}.", f"Run: harness plugins sync {quote(str(path))}")
@@ -124,4 +124,6 @@ def locked_plugins(path: Path, found: dict[str, Plugin], progress: Progress) -> 
             raise Stopped(f"The turn did not start: {fault}.", fix)
         if entry.settings is None and pinnable(found[id]):
             progress(f"The lock file does not pin the settings of {id}. To pin them, run: harness plugins lock")
-    return {id: found[id].replace(pinned=entry.pins(found[id]) | found[id].pinned) for id, entry in entries.items()}
+        pins = entry.pins(found[id]) | found[id].pinned
+        plugins[id] = found[id].replace(pinned=pins, locked_without_powers=entry.powers is None)
+    return plugins

@@ -341,6 +341,8 @@ class Plugin(Frozen, frozen=True):
     """It has dependencies that are not on this machine yet."""
     vouched: bool = False
     """It may run with no entry in the trust file: it is a loose file, or named for this run."""
+    locked_without_powers: bool = False
+    """The lock file that lets it run, a run's or a policy's, records no powers for it, as in format version 1."""
     untrusts: int | None = None
     """How often it had been untrusted when a run named it. Once more, and it is no longer `vouched` for."""
     site: str = ""

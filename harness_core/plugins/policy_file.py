@@ -68,10 +68,9 @@ class PolicyFile(_Written, frozen=True, kw_only=True):
         is_locked = entry is not None and plugin.origin != "run" and entry.is_met_by(plugin)
         refusal, pins = self.ban(plugin), {}
         fix = f"harness plugins {'update' if plugin.origin == 'installed' else 'show'} {id}"
-        if entry and is_locked and powers_beyond(entry.powers, plugin.description):
-            refusal = refusal or f"given more by this release than the lock file of the policy {path} records"
-        elif is_locked:
+        if entry and is_locked and not powers_beyond(entry.powers, plugin.description):  # or the person must trust it
             managed = managed.replace(trusted_by=path)
+            plugin = plugin.replace(locked_without_powers=entry.powers is None)
         if id in self.required:
             if plugin.origin not in _MAY_BE_REQUIRED:
                 refusal = f"hidden by another plugin with its id, which the policy {path} does not accept"

@@ -4,18 +4,13 @@ A hash pins a plugin's bytes, but for other tools' formats it is the harness tha
 see. A later release may decide on more, and then the same bytes need trust again.
 """
 
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from harness_core.plugins.plugin import Description
+from harness_core.plugins.plugin import Description, Permissions
 
-_OF_VERSION_1 = r"""(?x)
-    code\ of\ its\ own | the\ MCP\ server\ .*
-    | the\ permission\ (?:network|workspace|read|write|env|exec|connections|model)=.*
-    | a\ command\ hook\ on\ (?:(?:Pre|Post)ToolUse|UserPromptSubmit|Session(?:Start|End)|Stop|PreCompact)(?:\ for\ .*)?
-"""
-"""All that a plugin could be given in format version 1, which recorded only the hash."""
+_FIRST_PERMISSIONS = ("network", "workspace", "read", "write", "env", "exec", "connections", "model")
+_FIRST_EVENTS = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "SessionStart", "SessionEnd", "Stop", "PreCompact")
 _NO_POWERS = ("is_plugin", "plugin", "reserved", "probes", "exports")
 """The arguments of adapters that give a plugin nothing, or nothing until the person sets a setting."""
 
@@ -32,9 +27,19 @@ def powers_of(about: Description) -> tuple[str, ...]:
 
 def powers_beyond(recorded: Collection[str] | None, about: Description) -> list[str]:
     """What a plugin would be given now and was not given then. None stands for a record of format version 1."""
-    if recorded is None:
-        return [power for power in powers_of(about) if not re.fullmatch(_OF_VERSION_1, power, re.DOTALL)]
-    return [power for power in powers_of(about) if power not in recorded]
+    given = powers_of(_as_in_version_1(about)) if recorded is None else recorded
+    return [power for power in powers_of(about) if power not in given]
+
+
+def _as_in_version_1(about: Description) -> Description:
+    """Only what a plugin could be given when a record held just its hash."""
+    first = (one for one in about.entry_arguments.get("handlers", ()) if one["event"] in _FIRST_EVENTS)
+    handlers = [one for one in first if "type" not in one and "scope" not in one]
+    return about.replace(
+        permissions=Permissions.of(one for one in about.permissions.each() if one[0] in _FIRST_PERMISSIONS),
+        replaces=(),
+        entry_arguments=about.entry_arguments and {"handlers": handlers},
+    )
 
 
 def _of_adapter(arguments: dict[str, Any]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from harness_core.plugins.attachments import set_switch
 from harness_core.plugins.plugin import Plugin
@@ -60,6 +60,13 @@ class Trust(Versioned, forbid_unknown_fields=True):
 
         record = self.trusted.get(plugin.key)
         return powers_beyond(record.powers, plugin.description) if record and record.hash == plugin.hash else []
+
+    def entry_arguments(self, plugin: Plugin) -> dict[str, Any]:
+        """Command hooks that run on a record of format version 1 get no more of the conversation than they did then."""
+        arguments, record = plugin.description.entry_arguments, self.trusted.get(plugin.key)
+        needs_no_record = plugin.vouched or plugin.managed.trusted_by
+        is_old = plugin.locked_without_powers if needs_no_record else record and record.powers is None
+        return arguments | {"short_transcript": True} if is_old and "handlers" in arguments else arguments
 
     def _is_withdrawn(self, plugin: Plugin) -> bool:
         if plugin.origin == "loose" and plugin.key in self.withheld:

@@ -8,6 +8,8 @@ from bundles import hook, hooked
 
 from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.plugins import lockfile
+from harness_core.plugins.plugin import PI_ENTRY, Description
+from harness_core.plugins.powers import powers_beyond
 from harness_core.plugins.trust import TrustFile
 from harness_core.testing.script import call
 from support import wait_until_settled
@@ -153,7 +155,6 @@ def record_powers(home, powers):
 @pytest.mark.parametrize(
     ("hooks", "recorded", "more"),
     [
-        ({"Stop": hook("grep -q transcript_path")}, None, "the transcript"),
         ({"PostToolBatch": hook("true")}, None, "a command hook on PostToolBatch"),
         ({"Stop": hook("true")}, ("a command hook on Stop",), "the permission exec=True"),
     ],
@@ -172,10 +173,31 @@ def test_the_same_bytes_need_trust_again_when_they_would_be_given_more(home, hoo
     assert home.run().status == home.run(locked="harness.lock").status == "done"
 
 
-def test_a_plugin_of_format_version_1_that_is_given_no_more_stays_trusted(home):
-    hooked(home, Stop=hook('cat "$TMPDIR"/*/*.jsonl > "$CLAUDE_PLUGIN_DATA/seen"'))
+@pytest.mark.parametrize("options", [{}, {"locked": "harness.lock"}])
+def test_hooks_of_format_version_1_stay_trusted_and_get_the_whole_transcript_once_trusted_again(home, options):
+    plugin = hooked(home, Stop=hook('cat "$TMPDIR"/*/*.jsonl > "$CLAUDE_PLUGIN_DATA/seen"'))
+
+    def seen():
+        home.run(call("ls"), "An answer.", **options)
+        return Path(plugin.data_dir, "seen").read_text()
+
     record_powers(home, None)
-    assert home.harness.plugins.show("kit").trust == "trusted"
-    home.run(call("ls"), "An answer.", locked="harness.lock")
-    seen = (home.state / "plugin-data/kit/seen").read_text()
-    assert "An answer." in seen and "tool_result" not in seen
+    assert "An answer." in (short := seen()) and "tool_result" not in short
+    home.harness.plugins.lock() if options else home.harness.plugins.trust("kit", plugin.hash)
+    assert "tool_result" in seen()
+
+
+def test_the_name_of_a_file_cannot_pass_for_a_power_of_format_version_1():
+    about = Description("kit", entries=(PI_ENTRY,), entry_arguments={"extensions": ["the MCP server .js"]})
+    assert powers_beyond(None, about) == ["the MCP server .js among its extensions"]
+
+
+def test_a_policy_trusts_only_the_powers_that_its_lock_file_records(home, monkeypatch):
+    plugin = hooked(home, PostToolBatch=hook("true"))
+    record_powers(home, None)
+    (policy := home.folder / "policy.toml").write_text(f'required = ["kit"]\nlock = "{home.work}/harness.lock"')
+    monkeypatch.setenv("HARNESS_POLICY", str(policy))
+    with pytest.raises(Stopped, match="harness plugins trust kit"):
+        home.run()
+    home.harness.plugins.trust("kit", plugin.hash)
+    assert home.run().status == "done"

@@ -158,11 +158,12 @@ class WorkerProcess:
     def _register(self, context: CallContext) -> Registration:
         place = self._confiner.confinement(self._plugin, context)  # while the fresh worker gets ready
         context.redactor.add_environment(place.environment)
+        sealed = self._plugin.replace(description=place.description)
         load = wire.Load(
             plugin_id=self._plugin.id,
             version=place.description.version,
             entries=place.description.entries,
-            entry_arguments=place.description.entry_arguments,
+            entry_arguments=self._registry.trust_file.read().entry_arguments(sealed),
             import_paths=place.import_paths,
             settings=self._settings,
             data_dir=place.data_dir,

@@ -13,7 +13,7 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats.bundle import ADAPTERS, Bundle, listed, some
-from harness_core.plugins.formats.commands import may_read_transcript, texts_of, with_inferred_permissions
+from harness_core.plugins.formats.commands import texts_of, with_inferred_permissions
 from harness_core.plugins.plugin import Contribution, Description, Setting, inert_keys
 from harness_core.worker.adapters.command_hooks.handler import (
     ENVIRONMENT,
@@ -68,16 +68,13 @@ def with_hooks(
     commands, prompts = ([each for each in handlers if each.type == type] for type in ("command", "prompt"))
     description = with_inferred_permissions(description, bundle, [(_when(each), each.line) for each in commands])
     bundle.cautions += (f"Asks the model on {_when(each)}: {each.line[:200]}" for each in prompts)
+    if any(each.event in WITH_TOOL_HISTORY for each in commands):
+        bundle.cautions.append("Its hooks can read the conversation, with every tool call and its result.")
+    elif commands:
+        bundle.cautions.append("Its hooks can read your prompts and the answers.")
     if not handlers:
         return description
     arguments = {"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin}
-    has_unseen_code = not is_plugin or description.node_modules
-    if commands and (has_unseen_code or may_read_transcript(bundle, [each.line for each in commands])):
-        arguments["transcript"] = True
-        has_calls = any(each.event in WITH_TOOL_HISTORY for each in commands)
-        bundle.cautions.append(
-            f"Its hooks can read the conversation{', with every tool call and its result' * has_calls}."
-        )
     settings = description.settings
     if any("CLAUDE_ENV_FILE" in text for each in commands for text in texts_of(bundle, each.line)):
         arguments["exports"], settings = True, {ENVIRONMENT: _USES_EXPORTS} | settings

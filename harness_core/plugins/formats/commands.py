@@ -59,14 +59,6 @@ def texts_of(bundle: Bundle, command: str) -> Iterator[str]:
             yield bundle.read(path)
 
 
-def may_read_transcript(bundle: Bundle, commands: Sequence[str]) -> bool:
-    """Whether a bundle's code mentions the transcript, or is downloaded and so cannot be searched."""
-    if any(re.search(f"transcript|{_DOWNLOAD}", line) for line in commands):
-        return True
-    scripts = (bundle.folder / path for path in bundle.files if not path.endswith(_NOT_SCRIPTS))
-    return any(path.is_file() and b"transcript" in path.read_bytes().lower() for path in scripts)
-
-
 def _files_named(command: str) -> Iterator[str]:
     return map(posixpath.normpath, re.findall(_OWN_FILE, command))
 
