@@ -101,9 +101,8 @@ class Proxy:
     def _connect(self, destination: Destination, is_tunnel: bool) -> tuple[socket.socket, Upstream | None]:
         """A command may be waiting for its own server to start, which is no reason to ask."""
         if is_loopback(destination.host):
-            was_unused = self._is_unused(
-                destination.port
-            )  # first, or a server that starts now would pass for another's
+            # This comes first, or a server that starts now would pass for another's.
+            was_unused = self._is_unused(destination.port)
             if inside := self._connect_inside(destination):
                 return inside, None
             if was_unused or self._is_unused(destination.port):

@@ -75,3 +75,27 @@ def test_a_variable_overrides_the_files_and_a_broken_file_does_not_lead_to_the_p
     settings("uv/uv.toml", '[[index]]\nurl = "{wrong}"\n')
     monkeypatch.setenv("PIP_INDEX_URL", urls["right"])
     assert home.harness.plugins.install("p").version == "1"
+
+
+def test_an_extra_index_in_a_variable_leaves_the_main_one_of_a_file(home, settings, monkeypatch):
+    settings("pip/pip.conf", "[global]\nindex-url = {right}\n")
+    (empty := home.folder / "empty").mkdir()
+    monkeypatch.setenv("UV_INDEX", empty.as_uri())
+    settings("uv/uv.toml", 'index-url = "{wrong}"')
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    assert home.harness.plugins.install("p").version == "1"
+
+
+def test_a_path_in_a_file_of_uvs_counts_from_that_file(home, settings, index):
+    settings("uv/uv.toml", 'no-index = true\nfind-links = ["../our wheels, new"]')
+    (folder := home.folder / "config/our wheels, new").mkdir()
+    index.plugin("p", "3", "").move_into(folder)
+    assert home.harness.plugins.install("p").version == "3"
+
+
+def test_an_address_that_is_not_valid_is_not_quoted_with_its_password(home, settings):
+    url = settings("uv/uv.toml", "")["right"].replace("50%25", "sec/ret")
+    settings("uv/uv.toml", f'index-url = "{url}"')
+    with pytest.raises(PluginError, match="not a valid URL") as caught:
+        home.harness.plugins.install("p")
+    assert "sec/ret" not in str(caught.value)

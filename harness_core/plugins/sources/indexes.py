@@ -3,14 +3,26 @@
 import configparser
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.sandbox.places import config_home
 from harness_core.storage.text import read_toml
+
+_YES = ("1", "true", "yes", "on")
+
+
+class _Places(NamedTuple):
+    """What one place of settings names, as URLs. An index may be `NAME=URL`, by which uv finds its credentials."""
+
+    main: str
+    extra: Sequence[str]
+    links: Sequence[str]
+    no_index: bool
 
 
 class _Index(msgspec.Struct):
@@ -21,79 +33,71 @@ class _Index(msgspec.Struct):
     format: str = "simple"
 
 
-class Indexes(msgspec.Struct, rename="kebab"):
-    """Where packages come from, in the terms of `uv.toml`."""
-
+class _UvTable(msgspec.Struct, rename="kebab"):
     index: list[_Index] = []
     index_url: str = ""
     extra_index_url: list[str] = []
     find_links: list[str] = []
     no_index: bool = False
-    pip: Indexes | None = None
-
-    def variables(self) -> dict[str, str]:
-        """An address may hold a password, so it is not put on a command line. uv finds credentials by the name."""
-        used = [one for one in self.index if one.format == "simple" and (one.default or not one.explicit)]
-        named = [(f"{one.name}={one.url}" if one.name else one.url, one.default) for one in used]
-        values = {
-            "UV_DEFAULT_INDEX": next((text for text, default in named if default), self.index_url),
-            "UV_INDEX": " ".join([*(text for text, default in named if not default), *self.extra_index_url]),
-        }
-        return {name: value for name, value in values.items() if value}
-
-    def options(self) -> list[str]:
-        """uv runs in another folder, and would stop at a missing folder of wheels, which pip passes over."""
-        places = [*self.find_links, *(one.url for one in self.index if one.format == "flat")]
-        found = (place if "://" in place else os.path.abspath(os.path.expanduser(place)) for place in places if place)
-        options = [f"--find-links={place}" for place in found if "://" in place or os.path.exists(place)]
-        return [*options, "--no-index"] if self.no_index else options
+    pip: _UvTable | None = None
 
 
-def chosen_indexes() -> Indexes:
-    """The first of these that names an index counts, with the folders of wheels that it and those before it name."""
-    links: list[str] = []
+def index_settings() -> tuple[dict[str, str], list[str]]:
+    """uv's variables and options. An address may hold a password, so none is put on a command line.
+
+    Variables come first, then uv's files, then pip's, as far as the first of them that settles the main index.
+    """
+    found: list[_Places] = []
     for read in (_in_variables, _in_uv_files, _in_pip_files):
-        indexes = read()
-        links += indexes.find_links
-        if indexes.index or indexes.index_url or indexes.extra_index_url or indexes.no_index:
+        found += read()
+        if any(one.main or one.no_index for one in found):
             break
-    return msgspec.structs.replace(indexes, find_links=links)
+    links = (link for one in found for link in one.links if not _is_missing(link))
+    values = {
+        "UV_DEFAULT_INDEX": next((one.main for one in found if one.main), ""),
+        "UV_INDEX": " ".join(index for one in found for index in one.extra),
+        "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in links),
+    }
+    options = ["--no-index"] if any(one.no_index for one in found) else []
+    return {name: value for name, value in values.items() if value}, options
 
 
-def _in_variables() -> Indexes:
+def _in_variables() -> Iterator[_Places]:
     uv, pip = (
         {name.removeprefix(prefix): value for name, value in os.environ.items() if name.startswith(prefix) and value}
         for prefix in ("UV_", "PIP_")
     )
-    both = _from_text(pip | uv)
-    return Indexes(
-        index_url=uv.get("DEFAULT_INDEX", both.index_url),
-        extra_index_url=[*uv.get("INDEX", "").split(), *both.extra_index_url],
-        find_links=[*uv.get("FIND_LINKS", "").split(","), *pip.get("FIND_LINKS", "").split()],
-        no_index=both.no_index,
+    links = [_url(link) for link in uv.pop("FIND_LINKS", "").split(",") if link]
+    yield _Places(uv.get("DEFAULT_INDEX", ""), uv.get("INDEX", "").split(), links, False)
+    yield _from_text(pip | uv)
+
+
+def _in_uv_files() -> Iterator[_Places]:
+    is_off = os.environ.get("UV_NO_CONFIG", "").lower() in _YES
+    usual = filter(os.path.isfile, [] if is_off else [f"{config_home()}/uv/uv.toml", "/etc/uv/uv.toml"])
+    for path in map(Path, [given] if (given := os.environ.get("UV_CONFIG_FILE")) else usual):
+        file = read_toml(path.expanduser(), _UvTable, PluginError) if path != Path(os.devnull) else _UvTable()
+        yield from (_from_table(table, path.expanduser().parent) for table in (file.pip, file) if table)
+
+
+def _from_table(table: _UvTable, folder: Path) -> _Places:
+    def named(index: _Index) -> str:
+        return f"{index.name}={_url(index.url, folder)}".removeprefix("=")
+
+    used = [one for one in table.index if one.default or not one.explicit]
+    simple = [one for one in used if one.format == "simple"]
+    return _Places(
+        next((named(one) for one in simple if one.default), _url(table.index_url, folder)),
+        [*(named(one) for one in simple if not one.default), *(_url(one, folder) for one in table.extra_index_url)],
+        [_url(link, folder) for link in (*table.find_links, *(one.url for one in used if one not in simple)) if link],
+        table.no_index,
     )
 
 
-def _in_uv_files() -> Indexes:
-    given = os.environ.get("UV_CONFIG_FILE")
-    merged = Indexes()
-    for path in filter(os.path.isfile, [given] if given else [f"{config_home()}/uv/uv.toml", "/etc/uv/uv.toml"]):
-        file = read_toml(Path(path), Indexes, PluginError)
-        for table in (file.pip or Indexes(), file):
-            merged = Indexes(
-                merged.index + table.index,
-                merged.index_url or table.index_url,
-                merged.extra_index_url + table.extra_index_url,
-                merged.find_links + table.find_links,
-                merged.no_index or table.no_index,
-            )
-    return merged
-
-
-def _in_pip_files() -> Indexes:
+def _in_pip_files() -> Iterator[_Places]:
     """Extra indexes are left out: pip pools them with the main one, while uv would let them hide its versions."""
     if (given := os.environ.get("PIP_CONFIG_FILE", "")) == os.devnull:
-        return Indexes()
+        return
     own = ["~/.pip", f"{config_home()}/pip", "~/Library/Application Support/pip"]
     folders = ["/etc/xdg/pip", "/etc", *([] if os.path.exists(given) else own), sys.prefix]
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
@@ -101,17 +105,23 @@ def _in_pip_files() -> Indexes:
         parser = configparser.RawConfigParser()
         try:
             parser.read(path, "utf-8-sig")
-        except (configparser.Error, UnicodeError) as error:  # its message quotes the line, which may hold a password
-            raise PluginError(f"Cannot read {path}: it is not a valid INI file in UTF-8.") from error
+        except configparser.Error, UnicodeError:  # its message quotes the line, which may hold a password
+            raise PluginError(f"Cannot read {path}: it is not a valid INI file in UTF-8.") from None
         for section in sections.keys() & parser.sections():
             sections[section] |= {key.upper().replace("-", "_"): value for key, value in parser.items(section)}
-    return _from_text(sections["global"] | sections["install"] | {"EXTRA_INDEX_URL": ""})
+    yield _from_text(sections["global"] | sections["install"] | {"EXTRA_INDEX_URL": ""})
 
 
-def _from_text(values: Mapping[str, str]) -> Indexes:
-    return Indexes(
-        index_url=values.get("INDEX_URL", ""),
-        extra_index_url=values.get("EXTRA_INDEX_URL", "").split(),
-        find_links=values.get("FIND_LINKS", "").split(),
-        no_index=values.get("NO_INDEX", "").lower() in ("1", "true", "yes", "on"),
-    )
+def _from_text(values: Mapping[str, str]) -> _Places:
+    extra, links = (list(map(_url, values.get(name, "").split())) for name in ("EXTRA_INDEX_URL", "FIND_LINKS"))
+    return _Places(_url(values.get("INDEX_URL", "")), extra, links, values.get("NO_INDEX", "").lower() in _YES)
+
+
+def _url(place: str, folder: Path = Path()) -> str:
+    """uv runs in another folder, so a path is made absolute."""
+    return place if "://" in place or not place else (folder / os.path.expanduser(place)).absolute().as_uri()
+
+
+def _is_missing(link: str) -> bool:
+    """uv would stop at a missing folder of wheels, which pip passes over."""
+    return link.startswith("file:///") and not os.path.exists(Path.from_uri(link))

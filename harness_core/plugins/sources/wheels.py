@@ -16,7 +16,7 @@ from harness_core.plugins.plugin import normalised
 from harness_core.plugins.records import Pin, SourceRef
 from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
-from harness_core.plugins.sources.indexes import chosen_indexes
+from harness_core.plugins.sources.indexes import index_settings
 from harness_core.sandbox.process import run_program
 
 _NOTHING_RUNS = ("--no-config", "--no-sources", "--only-binary", ":all:", "--no-python-downloads")
@@ -101,10 +101,10 @@ def _lines(texts: Iterable[str]) -> str:
 def _uv(job: Job, folder: Path, *arguments: str) -> str:
     from uv import find_uv_bin
 
-    indexes = chosen_indexes()
+    variables, options = index_settings()
     own = ("-p", sys.executable, "--cache-dir", str(job.scratch.path / "uv"), "--color", "never", "--system-certs")
-    command = [find_uv_bin(), "pip", *arguments, *_NOTHING_RUNS, *own, *indexes.options()]
-    env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)} | indexes.variables()
+    command = [find_uv_bin(), "pip", *arguments, *_NOTHING_RUNS, *own, *options]
+    env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)} | variables
     env |= {"TMPDIR": str(job.scratch.path), "RUST_LOG": "warn"}
     done = run_program(command, folder, env, PluginError, minutes=60)
     if skipped := re.search(r"Skipping unsafe file name: (.*)", done.complaint):  # uv would go on without the entry
@@ -117,6 +117,8 @@ def _uv(job: Job, folder: Path, *arguments: str) -> str:
 def _failure(output: str) -> PluginError:
     lines = (line for line in output.splitlines() if not line.startswith(("warning:", "WARN ", "Using ")))
     said = " ".join(re.sub(r"[^\x20-\x7e]", " ", " ".join(lines)).split())[-1500:]
+    if re.search(r"invalid value '.*' for '--(default-index|index|find-links) ", output):  # it quotes any password
+        return PluginError("The address of a package index is not a valid URL.", "In a password, write / as %2F.")
     if re.search(r"no usable wheels|[Bb]uilding (from )?source", said):
         return requirements.needs_building(f"a wheel is missing. uv says: {said.partition(' hint:')[0].rstrip('.')}")
     return PluginError(f"uv says: {said}")
