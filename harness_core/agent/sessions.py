@@ -242,7 +242,8 @@ class Sessions:
         self._features.session_changing(session_id=session_id)
         self.recover()
         self._catalog.stored(session_id)  # before the lock makes a folder for it
-        with locked(self._catalog.folder(session_id) / "held"), self._holding(session_id, CancelToken()):
+        queue = nullcontext() if self._is_held_here(session_id) else locked(self._catalog.folder(session_id) / "held")
+        with queue, self._holding(session_id, CancelToken()):
             yield self._catalog.stored(session_id)
 
     def close(self) -> None:
@@ -302,8 +303,12 @@ class Sessions:
         if self._closing:
             raise Refused("This harness is closed.", "Make a new Harness.")
 
+    def _is_held_here(self, session_id: str) -> bool:
+        """Whether this thread holds the session, and so must not wait for it."""
+        return bool((busy := self._busy.get(session_id)) and busy.thread is threading.current_thread())
+
     def _check_outside_turns(self, session_ids: list[str]) -> None:
-        if any(self._busy[id].thread is threading.current_thread() for id in session_ids if id in self._busy):
+        if any(map(self._is_held_here, session_ids)):
             raise Conflict("A turn cannot wait for its own end.", "From inside a turn, call sessions.interrupt.")
 
     def _stop(self, session_ids: list[str]) -> None:

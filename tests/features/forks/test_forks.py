@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness_core.errors import NotFound, Refused, UsageError
+from harness_core.errors import Conflict, NotFound, Refused, UsageError
+from harness_core.ports.transcripts import TranscriptStore
 from harness_core.ports.workspaces import Workspace
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, call
@@ -33,6 +34,13 @@ def test_a_session_is_forked_several_times_at_once(home):
         forks = list(pool.map(home.harness.sessions.fork, "s" * 8))
     assert len({fork.id for fork in forks}) == 8
     assert {fork.messages == home.harness.sessions.get("s").messages for fork in forks} == {True}
+
+
+def test_a_store_that_changes_the_session_in_the_middle_of_a_fork_is_refused_and_does_not_hang(home, monkeypatch):
+    turn(home, "apple")
+    monkeypatch.setattr(home.part(TranscriptStore), "get_parts", lambda id: home.harness.sessions.rename(id, "New"))
+    with pytest.raises(Conflict):
+        home.harness.sessions.fork("s")
 
 
 def test_a_fork_outlives_its_parent_and_can_be_rewound_to_before_it_began(home):
