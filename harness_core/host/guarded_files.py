@@ -181,9 +181,8 @@ def _explained(path: str) -> Iterator[None]:
 @contextmanager
 def parent_of(real: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
     """Open a resolved path's folder step by step, so that a link swapped in since the check is not followed."""
-    parent, _, name = real.rpartition("/")
-    opened = _open_at_once(parent)
-    descriptor, folders = (os.open("/", _FOLDER), parent.split("/")[1:]) if opened is None else (opened, [])
+    *folders, name = real.split("/")[1:]
+    descriptor = os.open("/", _FOLDER)
     try:
         for folder in folders:
             if make:
@@ -194,17 +193,6 @@ def parent_of(real: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
         yield descriptor, name or "."
     finally:
         os.close(descriptor)
-
-
-def _open_at_once(folder: str) -> int | None:
-    """Linux tells where an open folder is. If that is where it was asked for, no link led to it."""
-    with suppress(OSError):
-        descriptor = os.open(folder, _FOLDER)
-        with suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{descriptor}") == folder:
-                return descriptor
-        os.close(descriptor)
-    return None
 
 
 def _replace(folder: int, name: str, content: bytes) -> None:
