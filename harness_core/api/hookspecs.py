@@ -125,6 +125,11 @@ def unrecoverable_paths(turn: Turn, paths: list[str]) -> list[str] | None:
     """What lies at or below these paths that could not be brought back if a command deleted it."""
 
 
+@core_hookspec(firstresult=True)
+def keep_file(turn: Turn, path: str) -> bool | None:
+    """Keep a file that `write` or `edit` is to replace unasked. False if that fails, and then the person is asked."""
+
+
 @core_hookspec
 def shell_access(context: CallContext, command: str, needs: Sequence[str]) -> ShellAccess | None:
     """What one shell command of the agent's is given. Of two variables with one name, the earlier hook's counts.

@@ -16,8 +16,11 @@ PROJECT = "harness_core"
 core_hookspec = pluggy.HookspecMarker(PROJECT)
 core_hookimpl = pluggy.HookimplMarker(PROJECT)
 
-type Approval = Literal["none", "command", "loss"]
-"""What the person has agreed to: nothing, that a command runs, or also that it changes what cannot be brought back."""
+type Approval = Literal["none", "command", "loss", "loss by jobs"]
+"""What the person has agreed to: nothing, that a command runs, or also that it changes what cannot be brought back.
+
+Its jobs may do so too only if it names paths to write. That gives it a sandbox apart from other commands' jobs.
+"""
 
 
 class FeatureHooks:

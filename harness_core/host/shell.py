@@ -216,8 +216,8 @@ class ShellProcess:
 
 def _approval(given: Sequence[ShellAccess]) -> Approval:
     """Unless a mode says otherwise, a command has been approved as it stands, with the paths that it needs to write."""
-    judged = (each.approval for each in given if each.approval)
-    return next(judged, None) or ("loss" if any(each.write for each in given) else "command")
+    judged: Approval = next((each.approval for each in given if each.approval), "command")
+    return "loss by jobs" if judged != "none" and any(each.write for each in given) else judged
 
 
 def caches_of(roots: Roots, is_user: Callable[[str], bool]) -> list[Path]:

@@ -20,7 +20,7 @@ class Irreversible(Exception):
     """An `Answer` raises this to refuse a write that could not be undone. `place` is the file or a folder above it."""
 
     def __init__(self, place: bytes) -> None:
-        self.place = os.fsdecode(place)
+        self.place = place
 
 
 class NoticeReader:
@@ -53,5 +53,5 @@ class NoticeReader:
         try:
             return self._answer(path, source, cast(Fate, fate.decode())) or GO_ON
         except Irreversible as refused:
-            record.add(self._refusals, record.Refusal("irreversible", refused.place))
+            record.add(self._refusals, record.Refusal("irreversible", os.fsdecode(refused.place)))
             return REFUSED

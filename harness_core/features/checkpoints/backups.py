@@ -161,8 +161,9 @@ class Backups:
     def trim(self) -> None:
         """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
         if self._is_copied or self._unread.size:
-            changes = (change for changes in NetChanges([self._checkpoint]).by_path.values() for change in changes)
-            wanted = {entry.content for change in changes for entry in change.entries}
+            changed = NetChanges([self._checkpoint]).by_path
+            self._unread.needless &= changed.keys()  # a job may yet change the others
+            wanted = {entry.content for changes in changed.values() for change in changes for entry in change.entries}
             self._checkpoint.retain({self._checkpoint.journal.path.name, *wanted})
 
     def _record(self, write: Write) -> bool:

@@ -86,6 +86,10 @@ class Checkout:
         self.folders = [os.fsencode(folder).rstrip(b"/") + b"/" for folder in folders]
         self.private = {*private, self.top + b"/.git"}
 
+    def lies_in(self, path: bytes) -> bool:
+        """Whether a working folder is at or below a path."""
+        return any(folder.startswith(path + b"/") for folder in self.folders)
+
     def tracks(self, path: bytes) -> bool | None:
         """Whether git's index has the path, or any below it. None if git cannot tell."""
         if (names := self._index) is None:
@@ -113,8 +117,7 @@ class PathClassifier:
         if not (top and path.startswith(top + b"/")):
             for folder in filter(path.startswith, self._checkout.folders):
                 return Classified("loose", folder + path.removeprefix(folder).partition(b"/")[0])
-            is_above = any(folder.startswith(path + b"/") for folder in self._checkout.folders)
-            return Classified("outside", b"" if is_above else path)
+            return Classified("outside", b"" if self._checkout.lies_in(path) else path)
         found, end = self._folders[top], len(top)
         while found.kind == "plain" and (end := path.find(b"/", end + 1)) > 0:
             found = self._folders.get(folder := path[:end]) or self._in_plain_folder(folder, True)
@@ -148,6 +151,7 @@ class Follower:
         """The inodes of the files that it has moved into the repository."""
         self.is_complete = True
         """Whether it has heard of all the command's writes."""
+        self._checkout = checkout
         self._classifier = PathClassifier(checkout)
         self._approval = approval
         self._before_write = before_write
@@ -161,6 +165,8 @@ class Follower:
     def end_command(self) -> None:
         with self._answering:
             self._has_ended = True
+            if self._approval == "loss":
+                self._approval = "none"
 
     def answer(self, path: bytes, source: bytes, fate: Fate) -> bytes | None:
         """Prepare for one write. The result is a path at and below which no notices are needed, if there is one."""
@@ -173,7 +179,13 @@ class Follower:
                 if self._approval == "none":
                     raise Irreversible(source or path) from None
                 return None if self._has_ended else self._before_write([Write(path, None, "outside", b"", fate)], None)
-            return self._before_write(writes, copies)
+            try:
+                return self._before_write(writes, copies)
+            except Irreversible as refused:
+                if self._checkout.lies_in(refused.place):  # to need a working folder raises no question
+                    at_risk = (one.path for one in writes if one.status and one.place == refused.place)
+                    refused.place = next(at_risk, path)
+                raise
 
     def _writes(self, path: bytes, source: bytes, fate: Fate) -> list[Write]:
         statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}

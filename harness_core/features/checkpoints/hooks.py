@@ -86,6 +86,10 @@ class CheckpointsHooks:
         return self.recorders.unrecoverable(turn, paths)
 
     @core_hookimpl
+    def keep_file(self, turn: Turn, path: str) -> bool:
+        return self.recorders.keep_ahead(turn, path)
+
+    @core_hookimpl
     def forget_runs(self, session_id: str) -> None:
         self._rewinder().forget(session_id)
 

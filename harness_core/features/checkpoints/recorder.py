@@ -123,29 +123,28 @@ class Recorder:
         with self._guarded():
             self._catch_up()
         with self._guarded():
-            self._collect()
-            self._listed.clear()
-            self._reaches_outside = outside or (self._reaches_outside and self._is_watching)
-            if isinstance(path, str):
-                with suppress(ToolError):  # the tool refuses it too
-                    named = Path(resolve(path, self._cwd))
-                    unmade = (folder for folder in named.parents if not os.path.lexists(folder))
-                    self._files |= (copies := self._copy(map(bytes, (named, *unmade))))
-                    for unread in (one for one, before in copies.items() if before and before.is_unread):
-                        self._unread.keep(Write(unread, status_of(unread), "plain", unread, "discarded"))
-            if reach != "its path":
-                if not self._checkout.top:
-                    self._note(_NO_REPOSITORY)
-                if self._is_watching:  # the sandbox tells of one command at a time
-                    reach = "anything"
-                elif self._tree:
-                    self._tree.skip()
-                if reach == "anything":
-                    self._take(self._check)
-                elif self._checkout.top:
-                    compile_ahead(self._checkout.top)
-            self._calls[call], self._began = reach, time.monotonic()
+            if reach != "its path" and self._is_watching:  # the sandbox tells of one command at a time
+                reach = "anything"
+            try:
+                self._collect()
+                self._listed.clear()
+                self._reaches_outside = outside or (self._reaches_outside and self._is_watching)
+                if isinstance(path, str):
+                    with suppress(ToolError):  # the tool refuses it too
+                        self._files |= self._copy_named(resolve(path, self._cwd), "command")
+                if reach != "its path":
+                    self._begin_watching(reach)
+            finally:  # even so its command must be followed, for what cannot be kept to be refused
+                self._calls[call], self._began = reach, time.monotonic()
             self._mark_running()
+
+    def keep_ahead(self, path: str) -> bool:
+        """Keep a file that a tool is about to replace. False if that fails."""
+        with self._lock, suppress(Irreversible, HarnessError, OSError):
+            self._catch_up()
+            self._copy_named(path, "none")
+            return True
+        return False
 
     def awaits(self, call: object) -> bool:
         """Whether this call's command must be given to `follow`. The sandbox tells of one command at a time."""
@@ -233,7 +232,8 @@ class Recorder:
             if self._tree:
                 self._tree.close()
             self._tree, self._follower, self._has_grown = None, None, False
-            self._backups.trim()
+            if not self.is_behind:  # or `running.json` names copies that no step does yet
+                self._backups.trim()
             self._store.account([self._cache, self._checkpoint] if self._has_scanned else [self._checkpoint])
 
     def account_for_jobs(self) -> None:
@@ -253,6 +253,24 @@ class Recorder:
     def _is_watching(self) -> bool:
         """Whether a running call may change more than the file that it names."""
         return any(reach != "its path" for reach in self._calls.values())
+
+    def _begin_watching(self, reach: Reach) -> None:
+        if not self._checkout.top:
+            self._note(_NO_REPOSITORY)
+        if self._tree and not self._is_watching:
+            self._tree.skip()
+        if reach == "anything":
+            self._take(self._check)
+        elif self._checkout.top:
+            compile_ahead(self._checkout.top)
+
+    def _copy_named(self, path: str, approval: Approval) -> dict[bytes, PathState | None]:
+        """Copy the file that a tool names, and note the folders that it will make."""
+        unmade = (str(folder) for folder in Path(path).parents if not os.path.lexists(folder))
+        copies = self._copy(map(os.fsencode, (path, *unmade)))
+        for unread in (one for one, before in copies.items() if before and before.is_unread):
+            self._unread.keep(Write(unread, status_of(unread), "plain", unread, "discarded", approval=approval))
+        return copies
 
     def _prepare(self, copies: list[bytes] | None) -> bool:
         """Copy the plain paths that a command is waiting to write, or else scan. True if they are in `_files` now."""

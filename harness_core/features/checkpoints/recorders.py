@@ -57,6 +57,11 @@ class Recorders:
             if recorder.failure:
                 turn.context.emit(CheckpointFailed(recorder.failure))
 
+    def keep_ahead(self, turn: Turn, path: str) -> bool:
+        """False if the file at an absolute path ought to be kept, and cannot be."""
+        recorder = self.of(turn) if os.path.isfile(path) else None
+        return not recorder or recorder.keep_ahead(path)
+
     def unrecoverable(self, turn: Turn, paths: Iterable[str]) -> list[str]:
         """What is at or below these absolute paths, and no rewind could bring back if a command deleted it."""
         there = [os.fsencode(path) for path in paths if os.path.lexists(path)]

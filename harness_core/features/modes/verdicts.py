@@ -56,7 +56,11 @@ class Verdicts:
                 return _if_bounded(self._proof(context), subject.text), ShellAccess(read_only=True)
             return self._on_command(context, subject.text, _written(call))
         is_edit = mode == "auto" and tool.name.is_own(*WRITERS) and isinstance(subject, PathSubject)
-        return Permit() if is_edit and self._is_ordinary_file(context, subject.text) else None, None
+        if not (is_edit and self._is_ordinary_file(context, subject.text)):
+            return None, None
+        if self._features.keep_file(turn=self._running.get(context.run_id), path=subject.text) is False:
+            return Ask("No checkpoint can keep the file: it is too large, or the disk is full."), None
+        return Permit(), None
 
     def may_write(self, tool: Tool, call: ToolCall) -> bool:
         """Whether a call could change the working folder, though the shell's sandbox has that read-only."""

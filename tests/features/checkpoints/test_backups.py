@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from unittest.mock import Mock
 
@@ -185,8 +186,8 @@ def test_on_a_full_disk_nothing_is_written_without_a_copy_and_the_checkpoint_is_
     project.commit(IGNORED)
     before = project.state()
     monkeypatch.setattr(store.Contents, "add", unless_full(store.Contents.add))
-    run_id = project.turn("echo first > app/main; touch full.db; echo > .env; rm data/a; echo > .gitignore")
-    assert [name for name in before if project.state().get(name) != before[name]] == ["app/main"]
+    run_id = project.turn("echo first | tee app/{main,key}; touch full.db; echo > .env; rm data/a; echo > .gitignore")
+    assert {name for name in before if project.state().get(name) != before[name]} == {"app/main", "app/key"}
     with pytest.raises(StorageError, match="too full"):
         project.rewind(run_id)
     project.sh("rm full.db")
@@ -237,14 +238,9 @@ def test_in_auto_what_cannot_be_kept_is_changed_only_with_a_yes(project, large, 
 
 
 def test_in_auto_a_yes_lets_the_command_lose_what_it_was_asked_about(project, large, home, monkeypatch):
-    def agree(event):
-        if event.type == "question.asked":
-            asked.append(event.body)
-            home.harness.questions.answer(event.body.id, "once")
-
     monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
     asked, needing = [], call("bash", command="sed -i d untracked", needs=["write(untracked)"])
-    project.turn("rm local.db", needing, mode="auto", allow=[], interactive=True, on_event=agree)
+    project.turn("rm local.db", needing, **agreeing(home, asked))
     assert len(asked) == 2 and project.read("untracked") == "" and "local.db" not in project.state()
 
 
@@ -335,3 +331,73 @@ def test_what_a_background_job_writes_is_not_the_persons(project, home):
     project.rewind(first, conflicts="overwrite")
     assert (project.read(".env"), project.read("app/main")) == ("private .env\n", "code\n")
     assert project.state().keys().isdisjoint(["server.log", "finished"])
+
+
+def agreeing(home, asked):
+    """Options for a turn in `auto` whose every question gets a yes."""
+
+    def agree(event):
+        if event.type == "question.asked":
+            asked.append(event.body)
+            home.harness.questions.answer(event.body.id, "once")
+
+    return {"mode": "auto", "allow": [], "interactive": True, "on_event": agree}
+
+
+def job(command):
+    """It runs once `finish_job` is called."""
+    return f"{{ read < go.db; {command}; touch finished.db; }} > /dev/null 2>&1 &"
+
+
+def finish_job(project):
+    (project.top / "go.db").write_text("\n")
+    eventually((project.top / "finished.db").exists)
+    project.sh("rm finished.db")
+
+
+def test_a_yes_does_not_pass_to_the_jobs_of_other_commands(project, large, home, monkeypatch):
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
+    os.mkfifo(project.top / "go.db")
+    asked, emptying = [], job("sed -i d untracked")
+    project.turn(emptying, "rm local.db", **agreeing(home, asked))
+    finish_job(project)
+    assert len(asked) == 1 and project.read("untracked").endswith("200\n")
+    project.turn(call("bash", command=emptying, needs=["write(untracked)"]), "touch a", **agreeing(home, asked))
+    finish_job(project)
+    assert len(asked) == 2 and project.read("untracked") == ""
+
+
+def test_a_large_file_that_its_turn_only_opened_is_kept_when_a_job_changes_it(project, large):
+    os.mkfifo(project.top / "go.db")
+    run_id = project.turn(": <> local.db", job("sed -i d local.db"), mode="auto", allow=[])
+    finish_job(project)
+    project.rewind(run_id, conflicts="overwrite")
+    assert project.read("local.db") == "private local.db\n"
+
+
+def test_the_way_to_ask_works_in_a_working_folder_that_is_ignored(project, large, home, monkeypatch):
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
+    options = {"cwd": project.top / "data", **agreeing(home, [])}
+    project.turn("sed -i d a", **options)
+    need = re.search(r'needs=\["(.*)"\]', home.results()[-1])[1]
+    project.turn(call("bash", command="sed -i d a", needs=[need]), **options)
+    assert project.read("data/a") == ""
+
+
+def test_in_auto_an_edit_that_cannot_be_kept_asks(project, large, home, monkeypatch):
+    def denied(*calls):
+        return [one.reason for one in home.run(*calls, "Done.", cwd=project.top, mode="auto").denied]
+
+    before = project.state()
+    monkeypatch.setattr(store.CheckpointStore, "linked_limit", 0)
+    assert "No checkpoint can keep" in denied(call("edit", path="untracked", old="200", new=""))[0]
+    monkeypatch.setattr(store.Contents, "add", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    assert denied(call("read", path="app/main"), call("write", path="app/main", content=""))
+    assert project.state() == before and not denied(call("write", path="new", content=""))
+
+
+def test_a_command_is_followed_though_its_checkpoint_could_not_be_begun(project, home, monkeypatch):
+    project.sh("echo mine > a")
+    monkeypatch.setattr(store.OpenJournal, "append", Mock(side_effect=StorageError("The disk is full.")))
+    project.turn("sed -i d a", mode="auto", allow=[])
+    assert project.read("a") == "mine\n" and "disk is full" in home.results()[0]
