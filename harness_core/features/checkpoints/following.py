@@ -144,7 +144,9 @@ class PathClassifier:
 class Follower:
     """Answers one command's notices, and then its sandbox's jobs', until the next command there starts."""
 
-    def __init__(self, checkout: Checkout, approval: Approval, before_write: BeforeWrite) -> None:
+    def __init__(self, checkout: Checkout, approval: Approval, before_write: BeforeWrite, sandbox: object) -> None:
+        self.sandbox = sandbox
+        """What stands for the one that it listens to."""
         self.ignored: set[bytes] = set()
         """The outermost ignored paths that it has written."""
         self.brought: set[int] = set()

@@ -93,9 +93,8 @@ class Recorder:
         self._calls: dict[object, Reach] = {}
         """Those that are running."""
         self._began = time.monotonic()
-        self._follower: Follower | None = None
-        self._followed: object = None
-        """The call whose command that is."""
+        self._followers: dict[object, Follower] = {}
+        """Those of the running calls. Commands that overlap in one sandbox have only the first's."""
         self._checkout = Checkout(folders, map(bytes, roots))
         self._unread = UnreadFiles(store, self._checkpoint)
         self._backups = Backups(store, self._checkpoint, self._unread, self._cwd)
@@ -123,7 +122,7 @@ class Recorder:
         with self._guarded():
             self._catch_up()
         with self._guarded():
-            if reach != "its path" and self._is_watching:  # the sandbox tells of one command at a time
+            if reach != "its path" and self._is_watching:  # a sandbox does not say whose each write is
                 reach = "anything"
             try:
                 self._collect()
@@ -147,19 +146,21 @@ class Recorder:
         return False
 
     def awaits(self, call: object) -> bool:
-        """Whether this call's command must be given to `follow`. The sandbox tells of one command at a time."""
-        return call in self._calls and not self._follower
+        """Whether this call's command must be given to `follow`."""
+        return call in self._calls and call not in self._followers
 
     def follow(self, call: object, before_write: BeforeWrite, approval: Approval, subscribe: Subscribe | None) -> None:
         """The command starts when this returns. With no notices, it may write anything."""
         with self._guarded():
-            self._backups.begin()
+            if not self._followers:
+                self._backups.begin()
             if not subscribe or self._reaches_outside:
                 self._take(self._check)
-        if subscribe:
-            follower = Follower(self._checkout, approval, before_write)
+        if subscribe and all(one.sandbox != subscribe for one in list(self._followers.values())):
+            follower = Follower(self._checkout, approval, before_write, subscribe)
             subscribe(follower.answer)
-            self._follower, self._followed = follower, call
+            with self._lock:
+                self._followers[call] = follower
         self._check()
 
     def before_write(self, writes: list[Write], copies: list[bytes] | None) -> bytes | None:
@@ -191,8 +192,7 @@ class Recorder:
 
     def end(self, call: object) -> None:
         if call in self._calls:
-            follower = self._follower if call == self._followed else None
-            if follower:
+            if follower := self._followers.get(call):
                 follower.end_command()
             with self._guarded():
                 try:
@@ -202,7 +202,7 @@ class Recorder:
                 finally:
                     del self._calls[call]
                     self._files = self._files if self._calls else {}
-                    self._follower = None if follower else self._follower
+                    self._followers.pop(call, None)
                 self._mark_running()
 
     def unrecoverable(self, paths: list[bytes]) -> list[bytes]:
@@ -220,18 +220,18 @@ class Recorder:
 
     def close(self, *, unsure: bool = False) -> None:
         """Finish the checkpoint, with any call that was interrupted and so has had no `end`."""
-        if self._follower:
-            self._follower.end_command()
+        for follower in (followers := list(self._followers.values())):
+            follower.end_command()
         with self._guarded():
-            if self._follower:
-                self._backups.settle(self._follower.ignored)
+            if followers:
+                self._backups.settle({place for follower in followers for place in follower.ignored})
             self._collect(unsure=unsure)
         with self._guarded():
             self._calls, self._files = {}, {}
             self._mark_running()
             if self._tree:
                 self._tree.close()
-            self._tree, self._follower, self._has_grown = None, None, False
+            self._tree, self._followers, self._has_grown = None, {}, False
             if not self.is_behind:  # or `running.json` names copies that no step does yet
                 self._backups.trim()
             self._store.account([self._cache, self._checkpoint] if self._has_scanned else [self._checkpoint])
@@ -299,7 +299,7 @@ class Recorder:
                 unwanted = self._backups.keep(write.at(ignored)._replace(kind="ignored", place=place))
                 if ignored == path:
                     return None if write.is_plain else unwanted
-            if (write.is_plain or self._tree.has(path)) and not (write.by_job and self._follower):
+            if (write.is_plain or self._tree.has(path)) and not (write.by_job and self._followers):
                 for unread in self._tree.uncopied(path, below=write.is_moved):
                     self._unread.keep(write.at(unread))
                 return None
@@ -362,7 +362,7 @@ class Recorder:
             changes = {path: change for path, change in changes.items() if not enclosing(path, hidden)}
             step = step.replace(ignored=[*hidden, *(path for path in step.ignored if not enclosing(path, hidden))])
         if changes or step.ignored:
-            is_held = has_writer if self._follower else lambda _: False  # as a job holds its log
+            is_held = has_writer if self._followers else lambda _: False  # as a job holds its log
             found = [
                 change.replace(unsure=unsure or change.unsure, soft=is_held(change.path)) for change in changes.values()
             ]
@@ -373,7 +373,7 @@ class Recorder:
 
     def _found(self) -> Step:
         """What has changed anywhere in the repository, but for what the person is known to have."""
-        tree, follower, outside = self._tree, self._follower, self._reaches_outside
+        tree, follower, outside = self._tree, next(iter(self._followers.values()), None), self._reaches_outside
         if not tree:
             return Step(1, ignored=list(follower.ignored) if follower else [])
         made = follower.brought if follower and not outside else set()  # they can only come from its temporary folder

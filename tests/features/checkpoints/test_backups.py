@@ -11,6 +11,7 @@ import pytest
 from harness_core.errors import StorageError
 from harness_core.features.checkpoints import backups, listings, reading, store, tree
 from harness_core.testing.script import call
+from hookspecs import hookimpl
 from support import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only there does the sandbox tell of each write")
@@ -401,3 +402,26 @@ def test_a_command_is_followed_though_its_checkpoint_could_not_be_begun(project,
     monkeypatch.setattr(store.OpenJournal, "append", Mock(side_effect=StorageError("The disk is full.")))
     project.turn("sed -i d a", mode="auto", allow=[])
     assert project.read("a") == "mine\n" and "disk is full" in home.results()[0]
+
+
+def test_a_command_beside_another_is_followed_in_a_sandbox_of_its_own(project, home):
+    def delegate(ctx, after: str) -> str:
+        """Has a child do it."""
+        eventually((project.top / after).exists)
+        return ctx.run("Do it.")
+
+    class Plugin:
+        @hookimpl
+        def register_tools(self, register):
+            register(delegate, concurrent=True)
+
+    project.commit(IGNORED)
+    os.mkfifo(project.top / "go.db")
+    home.reopen(plugins=[Plugin()])
+    both = [call("delegate", after="app"), call("delegate", after="started.db")]
+    first = call("bash", command="touch started.db; read < go.db")
+    second = call("bash", command="sed -i d .env app/main; echo > go.db", needs=["write(app)"])
+    run_id = home.run(both, first, second, *["Done."] * 3, session_id="s", allow=["*"]).run_id
+    assert project.read(".env") == ""
+    project.rewind(run_id)
+    assert (project.read(".env"), project.read("app/main")) == ("private .env\n", "code\n")
